@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from pydantic import PositiveFloat
 
 from pdjax.noise import synthetic
@@ -17,6 +18,7 @@ from pdjax.noise.sampling import (
     ScalarSampler,
     sample_normal_field,
     sample_uniform_field,
+    select_index,
 )
 from pdjax.ops.color import to_luma
 
@@ -53,6 +55,29 @@ class NoiseDistribution(abc.ABC):
         Returns:
             The noisy image, or an `Example` to set the target and the maps as well.
         """
+
+    @property
+    def component_probabilities(self) -> tuple[float, ...]:
+        """Of the kinds of noise that a network with experts learns separately."""
+        return (1,)
+
+    def sample_component(
+        self, key: jax.Array, clean: jax.Array, index: ArrayLike
+    ) -> jax.Array | Example:
+        """Is `__call__`, restricted to the kind of noise `index`."""
+        return self(key, clean)
+
+
+class NoiseMixture(NoiseDistribution):
+    """A distribution that defines `component_probabilities` and `sample_component` instead."""
+
+    def __call__(self, key: jax.Array, clean: jax.Array) -> Example:
+        index_key, example_key = jax.random.split(key)
+        index = select_index(jax.random.uniform(index_key), self.component_probabilities)
+        return self.sample_component(example_key, clean, index)
+
+    @abc.abstractmethod
+    def sample_component(self, key: jax.Array, clean: jax.Array, index: ArrayLike) -> Example: ...
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from pdjax.noise.camera.lens import zoom_image
 from pdjax.noise.film import apply_toning
 from pdjax.noise.jpeg import match_chroma_subsampling, simulate_jpeg
 from pdjax.noise.sampling import ScalarSampler
@@ -19,6 +20,9 @@ _LOCAL_GAIN_RANGE = (0.28, 3.6)
 _BOUNDARY_OFFSET_RANGE = (-0.35, 0.35)  # From the centre, as a fraction of the image size.
 _BOUNDARY_WIDTH_RANGE = (0.2, 40)
 _NOISE_FREE_REGION_PROBABILITY = 0.15
+
+_ENLARGEMENT_RANGE, _REPLICATION_PROBABILITY = (1.6, 3.4), 0.4
+_FRAME_WIDTH_RANGE = (-0.45, 0.45)  # As a fraction of the image size; a negative width is no side.
 
 _CLEAN_GRAY_PROBABILITY, _CLEAN_TONING_PROBABILITY = 0.35, 0.15
 _CLEAN_CONTRAST_RANGE, _CLEAN_CONTRAST_PROBABILITY = (0.7, 1.6), 0.3
@@ -73,6 +77,28 @@ def sample_local_gain(sampler: ScalarSampler, height: int, width: int) -> jax.Ar
 def apply_local_gain(sampler: ScalarSampler, noisy: jax.Array, clean: jax.Array) -> jax.Array:
     """Scales the noise in part of the image, as a local edit or a collage does."""
     return (clean + (noisy - clean) * sample_local_gain(sampler, *clean.shape[:2])).clip(0, 1)
+
+
+def enlarge_images(sampler: ScalarSampler, *images: jax.Array) -> tuple[jax.Array, ...]:
+    """Enlarges the top left of each image, by cubic interpolation or by pixel replication."""
+    zoom, offset = sampler.sample_log_uniform(_ENLARGEMENT_RANGE), sampler.sample_uniform((0, 3))
+    rows, columns = (
+        ((jnp.arange(length) + offset) // jnp.round(zoom)).astype(int)
+        for length in images[0].shape[:2]
+    )
+    replicates = sampler.sample_bernoulli(_REPLICATION_PROBABILITY)
+    return tuple(jnp.where(replicates, x[rows][:, columns], zoom_image(x, zoom)) for x in images)
+
+
+def add_frame(sampler: ScalarSampler, *images: jax.Array) -> tuple[jax.Array, ...]:
+    """Replaces some sides of each image by one value, as a frame or an overexposed sky does."""
+    (top, bottom), (left, right) = sampler.sample_uniform(_FRAME_WIDTH_RANGE, (2, 2))
+    rows, columns = (jnp.linspace(0, 1, length) for length in images[0].shape[:2])
+    is_inside = ((rows >= top) & (rows <= 1 - bottom))[:, None] & (
+        (columns >= left) & (columns <= 1 - right)
+    )
+    value = sampler.sample_uniform((-1, 2.5)).clip(0, 1)
+    return tuple(jnp.where(is_inside[..., None], image, value) for image in images)
 
 
 def edit_clean_image(key: jax.Array, clean: jax.Array) -> jax.Array:

@@ -5,10 +5,12 @@ import jax.numpy as jnp
 
 from pdjax.noise.sampling import ScalarSampler, sample_normal_field
 from pdjax.ops.color import to_luma
-from pdjax.ops.filters import gaussian_blur
+from pdjax.ops.filters import gaussian_blur_axes
 
 _MONOCHROME_PROBABILITY = 0.55
 _GRAIN_SIZE_RANGE = (0.3, 2.0)
+# Scanners and scanning microscopes correlate the noise along their lines.
+_ANISOTROPIC_SIZE_RANGE, _ANISOTROPY_PROBABILITY = (0.15, 3), 0.3
 _GRAIN_SIGMA_RANGE = (3 / 255, 26 / 255)
 _BANDING_RANGE, _BANDING_PROBABILITY = (0, 0.6), 0.1
 _MIDTONE_RESPONSE_PROBABILITY = 0.6
@@ -28,7 +30,12 @@ def add_film_grain(key: jax.Array, sampler: ScalarSampler, clean: jax.Array) -> 
     normal = sample_normal_field(key, (*clean.shape[:2], 4))
     is_monochrome = sampler.sample_bernoulli(_MONOCHROME_PROBABILITY)
     noise = mix_shared_noise(normal, jnp.where(is_monochrome, 1, sampler.sample_uniform()))
-    noise = gaussian_blur(noise, sampler.sample_log_uniform(_GRAIN_SIZE_RANGE), 5)
+    sizes = jnp.where(
+        sampler.sample_bernoulli(_ANISOTROPY_PROBABILITY),
+        sampler.sample_log_uniform(_ANISOTROPIC_SIZE_RANGE, (2,)),
+        sampler.sample_log_uniform(_GRAIN_SIZE_RANGE),
+    )
+    noise = gaussian_blur_axes(noise, tuple(sizes), 6)
     banding = jnp.where(sampler.sample_bernoulli(0.5), normal[:, :1, :1], normal[:1, :, :1])
     noise += banding * noise.std() * sampler.sample_or_zero(_BANDING_RANGE, _BANDING_PROBABILITY)
     luma = to_luma(clean).clip(0, 1)

@@ -1,21 +1,24 @@
-"""The training noise of `photo`: cameras, film, editors, white noise and none."""
+"""The training noise of `photo`: cameras, film, editors, white noise and measured data."""
 
 import dataclasses
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from pdjax.noise import editing, film
 from pdjax.noise.camera.lens import simulate_lens, zoom_image
 from pdjax.noise.camera.pipeline import simulate_camera
 from pdjax.noise.defects import add_defects
-from pdjax.noise.distributions import Example, NoiseDistribution, build_example
-from pdjax.noise.sampling import Interval, Probability, ScalarSampler
+from pdjax.noise.distributions import Example, NoiseMixture, build_example
+from pdjax.noise.halftone import simulate_halftone
+from pdjax.noise.measurement.detector import simulate_measurement
+from pdjax.noise.sampling import Interval, Probability, ScalarSampler, select_index
 from pdjax.noise.synthetic import add_awgn
 from pdjax.ops.color import to_luma
-from pdjax.ops.fusion import materialize, run_branch, select_tree
+from pdjax.ops.fusion import run_branch, select_tree
 
 ImagePair = tuple[jax.Array, jax.Array]
 _AWGN_SIGMA_RANGE = (2 / 255, 52 / 255)
@@ -24,8 +27,10 @@ _SHOT_FRACTION_RANGE, _SHOT_PROBABILITY = (0.3, 0.98), 0.15
 _SCENE_ZOOM_RANGE = (1, 3)
 _OUTPUT_ZOOM_RANGE = (1, 2)
 _DARKENING_RANGE = (0.2, 1)
-# With no noise, white noise, film grain and a camera's noise.
-_SOFT_SCENE_PROBABILITIES = (0, 0.08, 0.5, 1)
+# With no noise, white noise and film grain.
+_SOFT_SCENE_PROBABILITIES = (0, 0.08, 0.5)
+_SPECIMEN_ZOOM_PROBABILITY = 0.3
+MEASUREMENT_COMPONENT = 2
 
 
 def _zoom_at_random(
@@ -45,7 +50,7 @@ def _add_white_noise(key: jax.Array, sampler: ScalarSampler, clean: jax.Array) -
 
 
 @dataclasses.dataclass(frozen=True)
-class PhotoNoise(NoiseDistribution):
+class PhotoNoise(NoiseMixture):
     """Simulated cameras, and the other kinds of image that users denoise.
 
     Attributes:
@@ -63,6 +68,10 @@ class PhotoNoise(NoiseDistribution):
         defect_probability: of hot and dead photosites, in a noisy colour image.
         gray_probability: that the image and its noise are gray.
         toning_probability: that a gray image is toned.
+        measurement_probability: of photon counts, read noise or speckle instead of a photograph.
+        halftone_probability: that the scene is a halftone print.
+        enlargement_probability: that a noisy photograph is enlarged two or three times.
+        frame_probability: of a constant frame or a saturated area.
     """
 
     kind: ClassVar[str] = "camera"
@@ -79,18 +88,65 @@ class PhotoNoise(NoiseDistribution):
     defect_probability: Probability = 0.12
     gray_probability: Probability = 0.06
     toning_probability: Probability = 0
+    measurement_probability: Probability = 0
+    halftone_probability: Probability = 0
+    enlargement_probability: Probability = 0
+    frame_probability: Probability = 0
 
-    def __call__(self, key: jax.Array, clean: jax.Array) -> Example:
-        parameter_key, noise_key, defect_key = jax.random.split(key, 3)
+    @property
+    def component_probabilities(self) -> tuple[float, ...]:
+        """Of a camera; of white noise, film grain or none; and of measured data."""
+        additive = self.awgn_probability + self.film_grain_probability + self.noiseless_probability
+        additive = min(additive, 1)
+        measured = min(self.measurement_probability, 1 - additive)
+        return 1 - additive - measured, additive, measured
+
+    def sample_component(self, key: jax.Array, clean: jax.Array, index: ArrayLike) -> Example:
+        parameter_key, noise_key = jax.random.split(key)
         sampler, channels = ScalarSampler(parameter_key), clean.shape[-1]
         clean = jnp.broadcast_to(clean, (*clean.shape[:2], 3))
-        is_noisy, pair = self._add_base_noise(noise_key, sampler, clean)
-        pair = sampler.compute_or_default(
-            self.editing_probability * is_noisy,
-            lambda: editing.simulate_editor(sampler, *pair),
-            pair,
+
+        def photograph() -> tuple[jax.Array, ...]:
+            return self._simulate_photograph(noise_key, sampler, clean, index == 0, channels)
+
+        def measure() -> tuple[jax.Array, ...]:
+            (scene,) = _zoom_at_random(
+                sampler, _SCENE_ZOOM_RANGE, _SPECIMEN_ZOOM_PROBABILITY, clean
+            )
+            return simulate_measurement(noise_key, sampler, scene)
+
+        if self.measurement_probability:
+            pair = run_branch(jnp.equal(index, MEASUREMENT_COMPONENT), measure, photograph)
+        else:
+            pair = photograph()
+        noisy, clean = sampler.compute_or_default(
+            self.frame_probability, lambda: editing.add_frame(sampler, *pair), pair
         )
-        noisy, clean = pair
+        noisy = editing.round_to_8_bits(sampler, noisy)
+        return build_example(noisy[..., :channels], clean[..., :channels])
+
+    def _simulate_photograph(
+        self,
+        key: jax.Array,
+        sampler: ScalarSampler,
+        clean: jax.Array,
+        is_camera: Any,
+        channels: int,
+    ) -> tuple[jax.Array, ...]:
+        noise_key, defect_key = jax.random.split(key)
+        clean = sampler.compute_or_default(
+            self.halftone_probability, lambda: simulate_halftone(sampler, clean), clean
+        )
+        is_noisy, pair = self._add_base_noise(noise_key, sampler, clean, is_camera)
+        if self.editing_probability:
+            pair = sampler.compute_or_default(
+                self.editing_probability * is_noisy,
+                lambda: editing.simulate_editor(sampler, *pair),
+                pair,
+            )
+        noisy, clean = sampler.compute_or_default(
+            self.enlargement_probability, lambda: editing.enlarge_images(sampler, *pair), pair
+        )
         noisy = sampler.compute_or_default(
             self.local_gain_probability,
             lambda: editing.apply_local_gain(sampler, noisy, clean),
@@ -102,25 +158,24 @@ class PhotoNoise(NoiseDistribution):
             add = functools.partial(add_defects, defect_key, sampler, noisy)
             return sampler.compute_or_default(probability, add, noisy), clean
 
-        noisy, clean = run_branch(
+        return run_branch(
             sampler.sample_bernoulli(self.gray_probability) | (channels == 1),
             lambda: self._convert_to_gray(sampler, noisy, clean, channels),
             add_color_defects,
         )
-        noisy = editing.round_to_8_bits(sampler, noisy)
-        return build_example(noisy[..., :channels], clean[..., :channels])
 
     def _add_base_noise(
-        self, key: jax.Array, sampler: ScalarSampler, clean: jax.Array
-    ) -> tuple[jax.Array, ImagePair]:
+        self, key: jax.Array, sampler: ScalarSampler, clean: jax.Array, is_camera: Any
+    ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         """Returns whether there is noise, and an RGB pair with one kind of it or none."""
-        choice = sampler.sample_uniform()
-        is_noisy = choice < 1 - self.noiseless_probability
-        is_past_white = choice >= self.awgn_probability
-        is_past_film = choice >= self.awgn_probability + self.film_grain_probability
-        index = is_noisy * (1 + is_past_white + is_past_film)
+        probabilities = (
+            self.noiseless_probability,
+            self.awgn_probability,
+            self.film_grain_probability,
+        )
+        index = select_index(sampler.sample_uniform() * sum(probabilities), probabilities)
         scene = sampler.compute_or_default(
-            jnp.array(_SOFT_SCENE_PROBABILITIES)[index],
+            jnp.where(is_camera, 1, jnp.array(_SOFT_SCENE_PROBABILITIES)[index]),
             lambda: self._simulate_scene(sampler, clean),
             clean,
         )
@@ -128,9 +183,14 @@ class PhotoNoise(NoiseDistribution):
             lambda: (scene, scene),
             lambda: (_add_white_noise(key, sampler, scene), scene),
             lambda: (film.add_film_grain(key, sampler, scene), scene),
-            lambda: self._simulate_camera(key, sampler, scene),
         )
-        return is_noisy, materialize(jax.lax.switch(index, branches))
+        # A batch of one component has an unbatched `is_camera`, so vmap keeps this conditional.
+        pair = run_branch(
+            is_camera,
+            lambda: self._simulate_camera(key, sampler, scene),
+            lambda: jax.lax.switch(index, branches[: 2 + bool(self.film_grain_probability)]),
+        )
+        return is_camera | (index > 0), pair
 
     def _simulate_scene(self, sampler: ScalarSampler, clean: jax.Array) -> jax.Array:
         (scene,) = _zoom_at_random(sampler, _SCENE_ZOOM_RANGE, self.scene_zoom_probability, clean)

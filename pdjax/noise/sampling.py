@@ -1,11 +1,12 @@
 """Random scalars and per-pixel fields that compile and run quickly."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from pydantic import Field
 
@@ -13,7 +14,9 @@ from pdjax.ops.fusion import Tree, materialize, run_branch
 
 Interval = tuple[float, float]
 Probability = Annotated[float, Field(ge=0, le=1)]
-_SCALAR_CAPACITY = 256
+_SCALAR_CAPACITY = 512
+# Below this rate, the Poisson CDF is inverted exactly, up to this count.
+_MAX_EXACT_POISSON_RATE, _MAX_EXACT_POISSON_COUNT = 5, 18
 
 
 def sample_uniform_field(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -32,6 +35,25 @@ def uniform_to_normal(uniform: jax.Array) -> jax.Array:
 def sample_normal_field(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """Returns standard normal float32 values."""
     return materialize(uniform_to_normal(sample_uniform_field(key, shape).ravel())).reshape(shape)
+
+
+def sample_poisson_field(key: jax.Array, rate: jax.Array) -> jax.Array:
+    """Returns Poisson counts as float32, without the rejection loops of `jax.random.poisson`."""
+    uniform, rate = sample_uniform_field(key, rate.shape), materialize(rate)
+    counts = jnp.zeros_like(rate)
+    probability = cumulative = jnp.exp(-rate)
+    for count in range(1, _MAX_EXACT_POISSON_COUNT + 1):
+        counts += uniform > cumulative
+        probability *= rate / count
+        cumulative += probability
+    normal = materialize(uniform_to_normal(uniform))
+    cornish_fisher = jnp.round(rate + jnp.sqrt(rate) * normal + (normal**2 - 1) / 6).clip(0)
+    return materialize(jnp.where(rate < _MAX_EXACT_POISSON_RATE, counts, cornish_fisher))
+
+
+def select_index(uniform: jax.Array, probabilities: Sequence[float]) -> jax.Array:
+    """Maps a uniform scalar to an index that is distributed by `probabilities`."""
+    return (uniform >= np.cumsum(probabilities)[:-1]).sum()
 
 
 class ScalarSampler:
@@ -63,6 +85,8 @@ class ScalarSampler:
         self, probability: ArrayLike, compute: Callable[[], Tree], default: Tree
     ) -> Tree:
         """Returns `compute()` with `probability`, and otherwise `default`."""
+        if isinstance(probability, (int, float)) and probability == 0:
+            return default
         return run_branch(self.sample_bernoulli(probability), compute, lambda: default)
 
     def sample_or_zero(self, interval: Interval, probability: float) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +88,20 @@ def _shift_by_one(x: jax.Array, axis: int, offset: int) -> jax.Array:
     return jnp.where(is_edge, x, lax.pad(x, jnp.zeros((), x.dtype), widths))
 
 
+def upsample_linear(x: jax.Array, factor: int) -> jax.Array:
+    """Interpolates between the centres of cells of `factor` x `factor` pixels."""
+    offsets = (jnp.arange(factor, dtype=x.dtype) + 0.5) / factor - 0.5
+    for axis in (x.ndim - 2, x.ndim - 3):
+        x, weights = materialize(x), offsets.reshape(-1, *[1] * (x.ndim - axis - 1))
+        center, previous, following = (
+            jnp.expand_dims(y, axis + 1)
+            for y in (x, _shift_by_one(x, axis, 1), _shift_by_one(x, axis, -1))
+        )
+        neighbour = jnp.where(weights < 0, previous, following)
+        x = lax.collapse(center + jnp.abs(weights) * (neighbour - center), axis, axis + 2)
+    return x
+
+
 def correlate_1d(
     x: jax.Array, taps: Sequence[float] | jax.Array, axis: int, mode: BorderMode = "edge"
 ) -> jax.Array:
@@ -121,10 +135,19 @@ def compute_cell_means(cells: jax.Array) -> tuple[jax.Array, jax.Array]:
     return cell_mean, box_blur(cell_mean, 3)
 
 
+def gaussian_blur_axes(
+    x: jax.Array, sigmas: Sequence[ArrayLike], radius: int, offsets: Any = (0, 0)
+) -> jax.Array:
+    """Blurs with a vertical and a horizontal Gaussian. A sigma or an offset may have shape (C,)."""
+    for axis, sigma, offset in zip((-3, -2), sigmas, offsets, strict=True):
+        positions = jnp.arange(-radius, radius + 1).reshape(-1, *[1] * jnp.ndim(sigma)) - offset
+        x = correlate_1d(x, jax.nn.softmax(-0.5 * (positions / sigma) ** 2, 0), axis, "reflect")
+    return materialize(x)
+
+
 def gaussian_blur(x: jax.Array, sigma: ArrayLike, radius: int) -> jax.Array:
     """Blurs with a Gaussian of standard deviation `sigma`, truncated at `radius`."""
-    taps = jax.nn.softmax(-0.5 * (jnp.arange(-radius, radius + 1) / sigma) ** 2)
-    return filter_separable(x, taps, "reflect")
+    return gaussian_blur_axes(x, (sigma, sigma), radius)
 
 
 def blur_chroma(image: jax.Array, sigma: ArrayLike, radius: int) -> jax.Array:

@@ -1,0 +1,101 @@
+"""A sensor's mosaic as the input of a network, for any colour filter array (CFA).
+
+A mosaic is two arrays (H, W, C): `signal`, from 0 at the black level to 1 at the white level, and
+`mask`, which is 1 where a channel was measured. C is 1 for a monochrome sensor, and otherwise 3.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+from pdjax.ops.filters import correlate_1d, filter_separable
+from pdjax.ops.fusion import materialize
+
+# In standard deviations: from 0 to the black level, and from the brightest value to 1.
+_PEDESTAL, _HEADROOM = 6, 3
+_NEAR_TAPS, _WIDE_TAPS = (1, 2, 1), (1, 2, 3, 2, 1)
+# The fraction of a photosite's own detail that the colours which it lacks receive.
+_DETAIL_GAIN = 0.55
+# A hot photosite exceeds the others of its colour by this many standard deviations, and by this
+# multiple of the mean deviation of its four neighbours. A lens spreads a star over those.
+_HOT_SIGMAS, _HOT_RATIO = 5, 8
+DEMOSAIC_HALO = 5
+"""The radius of `remove_hot_photosites` and `demosaic` in sequence."""
+
+
+class VarianceStabilizer(struct.PyTreeNode):
+    """An invertible map to [0, 1], after which the noise is equal at every brightness.
+
+    It is the generalised Anscombe transform above the black level, and linear below.
+
+    Attributes:
+        shot_variance, read_variance: the variance is `shot_variance * signal + read_variance`.
+        white_balance: a factor for each channel, which makes the scene roughly neutral.
+        peak: the largest balanced value, in standard deviations.
+    """
+
+    shot_variance: ArrayLike
+    read_variance: ArrayLike
+    white_balance: ArrayLike = 1.0
+    peak: ArrayLike = 1.0
+
+    @property
+    def _scale(self) -> ArrayLike:
+        return self.peak + (_PEDESTAL + _HEADROOM) * jnp.max(self.white_balance)
+
+    @property
+    def _offset(self) -> ArrayLike:
+        return _PEDESTAL * jnp.max(self.white_balance)
+
+    def to_sigmas(self, signal: jax.Array) -> jax.Array:
+        """Returns the distance from the black level, in standard deviations."""
+        sigma = jnp.sqrt(self.shot_variance * jnp.maximum(signal, 0) + self.read_variance)
+        return 2 * signal / (sigma + jnp.sqrt(self.read_variance))
+
+    def apply(self, signal: jax.Array) -> jax.Array:
+        """Maps (..., C) to the values that a network reads."""
+        return (self.to_sigmas(signal) * self.white_balance + self._offset) / self._scale
+
+    def invert(self, stabilized: jax.Array) -> jax.Array:
+        """Inverts `apply`."""
+        sigmas = (stabilized * self._scale - self._offset) / self.white_balance
+        slope = jnp.sqrt(self.read_variance) + self.shot_variance * jnp.maximum(sigmas, 0) / 4
+        return sigmas * slope
+
+
+def compute_neighbour_means(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """Returns each channel's weighted mean over 5 x 5 photosites, without the central one."""
+    center_weight = max(_WIDE_TAPS) ** 2
+    total, weight = (
+        filter_separable(x, _WIDE_TAPS, "reflect") - center_weight * x
+        for x in materialize((values * mask, mask))
+    )
+    return materialize(total / jnp.maximum(weight, 1e-3))
+
+
+def _merge_channels(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """Averages the measured channels of each photosite, giving (H, W, 1)."""
+    return materialize((values * mask).sum(-1, keepdims=True) / mask.sum(-1, keepdims=True))
+
+
+def remove_hot_photosites(
+    signal: jax.Array, mask: jax.Array, stabilizer: VarianceStabilizer
+) -> jax.Array:
+    """Replaces each hot photosite by the mean of the others of its colour."""
+    means = compute_neighbour_means(signal, mask)
+    excess = signal - means
+    deviation = _merge_channels(jnp.abs(excess), mask)
+    neighbours = sum(correlate_1d(deviation, (0.25, 0, 0.25), a, "reflect") for a in (-3, -2))
+    is_significant = stabilizer.to_sigmas(signal) - stabilizer.to_sigmas(means) > _HOT_SIGMAS
+    is_hot = is_significant & (excess > _HOT_RATIO * neighbours) & (mask > 0)
+    return materialize(jnp.where(is_hot, means, signal))
+
+
+def demosaic(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """Interpolates the missing channels linearly, and keeps the measured values."""
+    means = compute_neighbour_means(values, mask)
+    total, weight = (filter_separable(x, _NEAR_TAPS, "reflect") for x in (values * mask, mask))
+    interpolated = jnp.where(weight > 0, total / jnp.maximum(weight, 1), means)
+    detail = _merge_channels(values - means, mask)
+    return materialize(jnp.where(mask > 0, values, interpolated + _DETAIL_GAIN * detail))
