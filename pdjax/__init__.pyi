@@ -18,13 +18,10 @@ from .noise.synthetic import (
 from .ops.color import rgb_to_ycbcr, ycbcr_to_rgb
 from .ops.metrics import difference_map, gd_err, psnr, ssim
 from .ops.texture_maps import texture_targets, weak_texture_map
+from .pixel_shuffle.histograms import calibrate_threshold, changing_factors
+from .pixel_shuffle.noise_maps import estimate_noise
 from .pixel_shuffle.refinement import pd_refine
-from .pixel_shuffle.stride import (
-    calibrate_threshold,
-    changing_factors,
-    estimate_noise,
-    select_stride,
-)
+from .pixel_shuffle.stride_selection import select_stride
 from .pixel_shuffle.sub_images import pixel_shuffle_down, pixel_shuffle_up
 from .serialization.loading import load
 from .serialization.model_files import save

@@ -6,6 +6,8 @@ import importlib.util
 import os
 import platform
 
+from pdjax.utils.cores import count_usable_cores
+
 _MAX_DEVICE_COUNT = 8
 _ACCELERATOR_PACKAGES = ("jax_plugins", "libtpu")
 # The parameters of glibc's mallopt.
@@ -21,7 +23,7 @@ def _use_all_cores() -> None:
 
     if "JAX_NUM_CPU_DEVICES" not in os.environ:
         with contextlib.suppress(RuntimeError):  # The backend is already initialised.
-            jax.config.update("jax_num_cpu_devices", min(os.cpu_count() or 1, _MAX_DEVICE_COUNT))
+            jax.config.update("jax_num_cpu_devices", min(count_usable_cores(), _MAX_DEVICE_COUNT))
 
 
 def _retain_freed_memory() -> None:

@@ -34,13 +34,11 @@ def _join_cluster(coordinator: str | None, process_count: int | None, index: int
 def _select_base_recipe(name: str | None, output_directory: str, init: "Model | None") -> "Recipe":
     """Returns the recipe of the run that is resumed, or the named one, or that of `init`."""
     from pdjax.training.recipe import parse_recipe
-    from pdjax.training.recipes import get_recipe, get_recipe_for_network
+    from pdjax.training.recipes import get_recipe, get_recipe_for_model
     from pdjax.training.run_directory import RunDirectory
 
     recipe = (
-        get_recipe_for_network(init.net)
-        if init and not name
-        else get_recipe(name or _DEFAULT_RECIPE)
+        get_recipe_for_model(init) if init and not name else get_recipe(name or _DEFAULT_RECIPE)
     )
     run = RunDirectory(output_directory)
     run.read_newest_checkpoint()

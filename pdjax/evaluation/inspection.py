@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.ticker import AutoLocator
 
 from pdjax.models.basis.model import BasisModel
-from pdjax.models.basis.statistics import compute_stride_statistics, select_image_stride
+from pdjax.models.basis.statistics import plan_changing_factors, plan_stride
 from pdjax.models.texture.noise_profile import NoiseProfile
 from pdjax.noise.synthetic import MAX_SIGMA
-from pdjax.pixel_shuffle.stride import MAX_STRIDE
+from pdjax.pixel_shuffle.lag_ratios import MAX_STRIDE
 from pdjax.tiling.arrays import get_full_scale, to_float
 from pdjax.tiling.host_image import HostImage, to_working_space
+from pdjax.tiling.statistics import run_plan
 from pdjax.tiling.tiles import stitch_tiles
 from pdjax.utils import plotting
 from pdjax.utils.text import format_table
@@ -69,8 +70,8 @@ class MapInspection:
 
     def __init__(self, model: BasisModel, image: HostImage) -> None:
         model.check_channels(image.pixels.shape[-1])
-        self._model, self._image, self._stride = model, image, select_image_stride(model, image)
-        self._statistics, self._factors = compute_stride_statistics(model, image)
+        self._model, self._image, self._stride = model, image, run_plan(plan_stride(model), image)
+        self._statistics, self._factors = run_plan(plan_changing_factors(model), image)
 
     def _convert_units(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the Gaussian sigma in 8-bit levels, and the impulse ratio in percent."""

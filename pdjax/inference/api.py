@@ -29,12 +29,13 @@ def denoise(
     ensemble: bool = False,
     tile: int | None = None,
     halo: int | None = None,
+    independent_channels: bool = False,
 ) -> np.ndarray:
     """Denoises an image of any size. An option that the model does not use is an error.
 
     Args:
-        image: uint8, uint16 or floats in [0, 1]; (H, W), or (..., H, W, C) with 1 to 4 channels.
-            With 2 or 4, the last is alpha, and is returned unchanged.
+        image: integers or finite floats in any units; (H, W), or (..., H, W, C) with 1 to 4
+            channels. With 2 or 4, the last is alpha, and is returned unchanged.
         model: a loaded model, anything that `load` takes, or a JAX function from one (H, W, C)
             float image to another.
         strength: from 0, which changes nothing, to 4.
@@ -43,13 +44,16 @@ def denoise(
         texture: c, for texture models: 1 by default; lower keeps noise in textured regions.
         stride: s, for basis models: "auto" by default, or 1 to 8.
         blend: k, for basis models: 0 by default; up to 1 smooths more.
-        sigma: the known standard deviation of the noise, on a scale of 0 to 1.
+        sigma: the known standard deviation of the noise: on a scale of 0 to 1 for uint8 and
+            uint16, and otherwise in the image's units.
         impulse: for basis models, the known impulse ratio. If only one of `sigma` and `impulse`
             is given, the other is 0.
         noise_profile: from `estimate_noise_profile`, instead of this image's own.
         ensemble: average the eight flips and rotations, at eight times the work.
         tile: the tile size. It sets memory use, and changes the result by at most one 8-bit level.
         halo: for a function, the radius of its receptive field in pixels.
+        independent_channels: each of any number of channels is a separate measurement, with its
+            own range and noise. None is alpha.
 
     Returns:
         An array of the shape and dtype of `image`.
@@ -71,6 +75,7 @@ def denoise(
         ensemble=ensemble,
         tile=tile,
         halo=halo,
+        independent_channels=independent_channels,
     )
     return denoiser(image)
 

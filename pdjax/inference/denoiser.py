@@ -1,101 +1,34 @@
-"""Tiled denoising of whole images of any size and dtype."""
+"""A model with validated settings, for whole images of any size, dtype and units."""
 
-import collections
-import contextlib
-import functools
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pdjax.errors import InputError
-from pdjax.inference.ensemble import average_over_symmetries
 from pdjax.inference.function_denoiser import FunctionDenoiser
-from pdjax.models.base import GUIDE_FACTOR, ImageContext, Model, TileDenoiser
-from pdjax.models.texture.estimation import estimate_host_noise
+from pdjax.inference.profiles import ColorsAndAlpha, convert_profile, estimate_shared_profile
+from pdjax.inference.tile_functions import Strength
+from pdjax.inference.tiled_pass import ProgressCallback, run_tiled_pass
+from pdjax.inference.transparency import hide_transparent_pixels
+from pdjax.models.base import Model, TileDenoiser
 from pdjax.models.texture.model import TextureModel
 from pdjax.models.texture.noise_profile import NoiseProfile
-from pdjax.ops.strength import SHRINKAGE_HALO, scale_residual
+from pdjax.noise.synthetic import MAX_SIGMA
 from pdjax.ops.validation import check_range, check_static_integer
 from pdjax.ops.working_space import WorkingSpace
 from pdjax.serialization.loading import ModelSource, resolve_model
 from pdjax.tiling import arrays
-from pdjax.tiling.block_sampling import MAX_BLOCK_COUNT, sample_blocks
-from pdjax.tiling.host_image import HostImage, to_unit_range
-from pdjax.tiling.tiles import WHOLE_IMAGE, Region, Tile, map_tiles, plan_tiles
-from pdjax.utils.trace_cache import jit_with_trace_cache
+from pdjax.tiling.host_image import HostImage
+from pdjax.tiling.statistics import run_plan
+from pdjax.tiling.tiles import WHOLE_IMAGE, Region
+from pdjax.tiling.value_range import ValueRange, select_value_range
 
 MAX_STRENGTH = 4
-ColorsAndAlpha = tuple[np.ndarray, np.ndarray | None]
-ProgressCallback = Callable[[float], object]
-"""Receives the fraction of the image that each tile completes."""
-
-
-@jit_with_trace_cache("ensemble", "output_dtype")
-def _denoise_tile(
-    model: TileDenoiser,
-    context: ImageContext,
-    pixels: jax.Array,
-    space: WorkingSpace | None,
-    attenuation: jax.Array | None,
-    gain: jax.Array | None,
-    *,
-    ensemble: bool,
-    output_dtype: np.dtype,
-) -> jax.Array:
-    """Maps a tile's stored pixels to its final pixels."""
-    stored = to_unit_range(pixels)
-    unclipped = stored if space is None else space.apply(stored)
-    noisy = unclipped if space is None else unclipped.clip(0, 1)
-    denoise = model.denoise_tile
-    if gain is not None:
-        denoise = functools.partial(model.denoise_tile_with_gain, gain=gain)
-    clean = (
-        average_over_symmetries(denoise, noisy, context) if ensemble else denoise(noisy, context)
-    )
-    if gain is not None:
-        clean = clean.clip(0, 1)
-    if attenuation is not None:
-        clean = scale_residual(noisy, clean, attenuation)
-    if space is not None:
-        clean = space.invert(unclipped + clean - noisy)
-    if output_dtype.kind == "u":
-        return jnp.round(clean.clip(0, 1) * arrays.get_full_scale(output_dtype)).astype(
-            output_dtype
-        )
-    return clean
-
-
-@contextlib.contextmanager
-def hide_transparent_pixels(
-    colors: np.ndarray, alpha: np.ndarray | None
-) -> Iterator[np.ndarray | None]:
-    """Temporarily replaces the colours where `alpha`, (H, W), is 0 by a constant.
-
-    Yields:
-        The mask of those pixels, or None if there are none.
-    """
-    if alpha is None or alpha.all() or not alpha.any():
-        yield None
-        return
-    is_hidden = alpha == 0
-    hidden_colors = colors[is_hidden]
-    colors[is_hidden] = colors.mean(where=~is_hidden[..., None], dtype=np.float64)
-    try:
-        yield is_hidden
-    finally:
-        colors[is_hidden] = hidden_colors
-
-
-def _sample_visible_blocks(colors: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
-    arrays.check_overshoot(colors)
-    colors = colors if alpha is None else colors.copy()  # The user's array may be read-only.
-    with hide_transparent_pixels(colors, alpha) as is_hidden:
-        return sample_blocks(HostImage(colors, is_hidden=is_hidden))
 
 
 class Denoiser:
@@ -111,6 +44,7 @@ class Denoiser:
         ensemble: bool = False,
         tile: int | None = None,
         halo: int | None = None,
+        independent_channels: bool = False,
         **options: Any,
     ) -> None:
         self.model: TileDenoiser
@@ -127,7 +61,10 @@ class Denoiser:
         for name in sorted(self._options.keys() - set(self.model.options)):
             accepted = ", ".join(self.model.options) or "none"
             raise InputError(f"{self.name} does not use the option {name}; it uses {accepted}")
-        self.model.check_options(**self._options)
+        # The upper bound of sigma depends on the units of each image.
+        check_range(self._options.get("sigma", 0), "sigma", 0, math.inf, scalar=True)
+        self.model.check_options(**{k: 0 if k == "sigma" else v for k, v in self._options.items()})
+        self.independent_channels = bool(independent_channels)
         if tile is not None:
             check_static_integer(tile, "tile")
         for name, value in (("strength", strength), ("luma", luma), ("chroma", chroma)):
@@ -152,22 +89,35 @@ class Denoiser:
         """Estimates one profile from the visible pixels of all `images`."""
         if not isinstance(self.model, TextureModel) or not self.model.net.estimator:
             raise InputError(f"{self.name} has no noise profile; photo and photo-large do")
-        blocks = np.concatenate([_sample_visible_blocks(*image) for image in images])
-        if arrays.is_gray(blocks.reshape(len(blocks), -1, blocks.shape[-1])):
-            blocks = blocks[..., :1]
-        self.model.check_channels(blocks.shape[-1])
-        return estimate_host_noise(
-            self.model, blocks[:: -(-len(blocks) // MAX_BLOCK_COUNT)], space
-        )[0]
+        return estimate_shared_profile(self.model, images, space)
 
     def __call__(self, image: ArrayLike) -> np.ndarray:
-        result = arrays.validate_host_images(image).copy()
+        result = arrays.validate_host_images(image, self.independent_channels).copy()
         for index in np.ndindex(result.shape[:-3]):
             pixels = result[index]
+            if self.independent_channels:
+                for channel in range(pixels.shape[-1]):
+                    self.denoise_in_place(pixels[..., channel : channel + 1])
+                continue
             colors = arrays.get_color_channels(pixels)
             with hide_transparent_pixels(colors, arrays.get_alpha(pixels)) as is_hidden:
                 self.denoise_in_place(colors, is_hidden=is_hidden)
         return result.reshape(np.shape(image))
+
+    def _convert_options(
+        self, noise_profile: NoiseProfile | None, value_range: ValueRange | None
+    ) -> dict[str, Any]:
+        """Returns the model's options, in the units that it reads."""
+        options = self._options | ({"noise_profile": noise_profile} if noise_profile else {})
+        if value_range and "noise_profile" in options:
+            options["noise_profile"] = convert_profile(options["noise_profile"], value_range)
+        if "sigma" in options:
+            scale = value_range.scale if value_range else 1
+            options["sigma"] = options["sigma"] / scale
+            if value_range and options["sigma"] > MAX_SIGMA:
+                raise InputError(f"sigma must be at most {MAX_SIGMA * scale:.3g} for this image")
+            self.model.check_options(sigma=options["sigma"])
+        return options
 
     def denoise_in_place(
         self,
@@ -183,51 +133,26 @@ class Denoiser:
         Returns:
             False if the strength is 0 or the model found no noise, and nothing was changed.
         """
-        arrays.check_overshoot(colors)
         is_gray = self.model.accepts_any_layout and arrays.is_gray(colors)
-        image = HostImage(colors[..., :1] if is_gray else colors, self._tile_size, space, is_hidden)
-        self.model.check_channels(image.pixels.shape[-1])
+        value_range = select_value_range(colors, self.model.rescales_overshoot)
+        pixels = colors[..., :1] if is_gray else colors
+        image = HostImage(pixels, self._tile_size, space, is_hidden, value_range)
+        self.model.check_channels(pixels.shape[-1])
+        options = self._convert_options(noise_profile, value_range)
         if self.is_disabled:
             return False
-        options = self._options | (
-            {} if noise_profile is None else {"noise_profile": noise_profile}
-        )
-        context = self.model.compute_image_context(image, **options)
+        context = run_plan(self.model.plan_image(pixels.shape, **options), image)
         if context.is_identity:
             return False
-        # A result is held back until no later tile's halo can need the pixels that it replaces.
-        pending: collections.deque[tuple[Tile, np.ndarray]] = collections.deque()
-
-        def store_results_above(row: int) -> None:
-            while pending and pending[0][0].rows.image_slice.stop <= row:
-                tile, pixels = pending.popleft()
-                colors[tile.image_slice] = pixels[tile.valid_slice]
-
-        for tile, pixels in self._denoise_tiles(image, context, region):
-            store_results_above(tile.rows.start)
-            pending.append((tile, pixels))
-            on_progress(colors[tile.image_slice].size / colors[region].size)
-        store_results_above(len(colors))
-        return True
-
-    def _denoise_tiles(
-        self, image: HostImage, context: ImageContext, region: Region
-    ) -> Iterator[tuple[Tile, np.ndarray]]:
-        attenuation = self._strength.clip(max=1) if self._strength.min() < 1 else None
-        gain = self._strength.clip(min=1) if self._strength.max() > 1 else None
-        dtype = image.pixels.dtype.newbyteorder("=")
-        shared = self.model, context.replace(guide=None)
-        copy_to_device = functools.cache(lambda device: jax.device_put(shared, device))
-
-        def denoise_tile(pixels: Any, tile: Tile, device: Any) -> jax.Array:
-            model, tile_context = copy_to_device(device)
-            guide = jax.tree.map(lambda x: tile.read(HostImage(x), GUIDE_FACTOR), context.guide)
-            tile_context = tile_context.replace(guide=guide)
-            arguments = model, tile_context, pixels, image.space, attenuation, gain
-            return _denoise_tile(*arguments, ensemble=self._ensemble, output_dtype=dtype)
-
-        halo = context.halo + SHRINKAGE_HALO * (gain is not None)
-        tiles = plan_tiles(
-            image, halo, context.size_multiple, region, self.model.accepts_any_layout
+        strength = Strength(
+            self._strength.clip(max=1) if self._strength.min() < 1 else None,
+            self._strength.clip(min=1) if self._strength.max() > 1 else None,
         )
-        return map_tiles(denoise_tile, image, tiles)
+        run_tiled_pass(
+            *(self.model, context, image, colors),
+            region=region,
+            strength=strength,
+            ensemble=self._ensemble,
+            on_progress=on_progress,
+        )
+        return True

@@ -14,9 +14,10 @@ from pdjax.image_io.formats import get_output_format
 from pdjax.image_io.image_page import MAX_MEGAPIXELS, ImagePage
 from pdjax.image_io.reading import annotate_file_errors, read_pages
 from pdjax.image_io.writing import check_format_limits, write_pages
-from pdjax.inference.denoiser import Denoiser, ProgressCallback
+from pdjax.inference.denoiser import Denoiser
 from pdjax.inference.file_jobs import FileJob
 from pdjax.inference.pages import denoise_page, estimate_file_profile, get_pixel_type
+from pdjax.inference.tiled_pass import ProgressCallback
 from pdjax.tiling.tiles import WHOLE_IMAGE, Region
 from pdjax.utils import atomic
 from pdjax.utils.prefetch import prefetch_map

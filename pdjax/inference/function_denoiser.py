@@ -11,7 +11,7 @@ from flax import struct
 from pdjax.models.base import ImageContext, TileDenoiser
 from pdjax.ops.validation import check_static_integer
 from pdjax.pixel_shuffle.refinement import call_user_denoiser
-from pdjax.tiling.host_image import HostImage
+from pdjax.tiling.statistics import Plan
 
 # Tile origins are multiples of this, which suits a network with up to five halvings.
 _SIZE_MULTIPLE = 32
@@ -36,7 +36,8 @@ class FunctionDenoiser(TileDenoiser):
             )
         return cls(function=function, halo=int(halo))
 
-    def compute_image_context(self, image: HostImage, **options: Any) -> ImageContext:
+    def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[ImageContext]:
+        yield from ()
         return ImageContext(halo=self.halo, size_multiple=_SIZE_MULTIPLE)
 
     def denoise_tile(self, tile: jax.Array, context: Any) -> jax.Array:

@@ -6,7 +6,9 @@ import numpy as np
 
 from pdjax.image_io.color_profiles import select_working_space
 from pdjax.image_io.image_page import ImagePage
-from pdjax.inference.denoiser import Denoiser, ProgressCallback, hide_transparent_pixels
+from pdjax.inference.denoiser import Denoiser
+from pdjax.inference.tiled_pass import ProgressCallback
+from pdjax.inference.transparency import hide_transparent_pixels
 from pdjax.models.texture.noise_profile import NoiseProfile
 from pdjax.tiling.arrays import get_full_scale
 from pdjax.tiling.tiles import Region

@@ -1,9 +1,8 @@
-"""The interfaces of networks and models."""
+"""The interfaces of tiled denoisers and of models."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,35 +10,16 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from pdjax.errors import InputError
-from pdjax.models.backbones.base import Backbone, ForwardOptions
-from pdjax.noise.distributions import Example
+from pdjax.models.backbones.base import ForwardOptions
+from pdjax.models.configs import Calibration, Network, Objective
+from pdjax.models.experts import select_expert
+from pdjax.ops.range_transform import compute_overshoot_range
 from pdjax.ops.strength import shrink_detail
 from pdjax.ops.validation import is_traced, validate_image
 from pdjax.tiling.arrays import check_overshoot
-from pdjax.tiling.host_image import HostImage
+from pdjax.tiling.statistics import Plan
 
 GUIDE_FACTOR = 4
-LossReduction = Callable[[jax.Array], jax.Array]
-"""Reduces the mean squared error of each example, (N,), to a scalar loss."""
-
-
-def compute_per_example_mse(error: jax.Array) -> jax.Array:
-    """Reduces (N, H, W, C) to (N,)."""
-    return jnp.square(error).mean((1, 2, 3))
-
-
-class Network(nn.Module):
-    """A method's layers and loss. Its fields are the config that a model file stores."""
-
-    kind: ClassVar[str] = "network"
-    backbone: Backbone
-    channels: Literal[1, 3] = 3
-
-    def compute_loss(
-        self, batch: Example, keys: jax.Array, reduce_loss: LossReduction, options: ForwardOptions
-    ) -> jax.Array:
-        """Returns the scalar training loss. `keys`, (N,), has a PRNG key for each example."""
-        raise NotImplementedError
 
 
 class ImageContext(struct.PyTreeNode, kw_only=True):
@@ -51,16 +31,19 @@ class ImageContext(struct.PyTreeNode, kw_only=True):
         is_identity: whether the model leaves this image unchanged.
         guide: a pytree of arrays at 1 / GUIDE_FACTOR of the resolution. Each tile receives its own
             window of them.
+        clipping: None, or local means are conserved. It is then the probability that values of 0
+            and 1 are clipped noise, near which they are not.
     """
 
     halo: int = struct.field(pytree_node=False)
     size_multiple: int = struct.field(pytree_node=False)
     is_identity: bool = struct.field(pytree_node=False, default=False)
     guide: Any = None
+    clipping: Any = None
 
 
 class TileDenoiser(struct.PyTreeNode, kw_only=True):
-    """The interface of tiled inference: `compute_image_context` once, then `denoise_tile`.
+    """The interface of tiled inference: `plan_image` once, then `denoise_tile`.
 
     Attributes:
         accepts_any_layout: whether an image may be padded by reflection, and an RGB image with
@@ -71,7 +54,7 @@ class TileDenoiser(struct.PyTreeNode, kw_only=True):
 
     @property
     def options(self) -> tuple[str, ...]:
-        """The keywords that `compute_image_context` accepts."""
+        """The keywords that `plan_image` accepts."""
         return ()
 
     def check_options(self, **options: Any) -> None:
@@ -80,17 +63,22 @@ class TileDenoiser(struct.PyTreeNode, kw_only=True):
     def check_channels(self, channels: int) -> None:
         """Raises InputError if images with this number of channels are unsupported."""
 
-    def compute_image_context(self, image: HostImage, **options: Any) -> ImageContext:
-        """Makes the whole-image decisions, in bounded memory."""
+    @property
+    def rescales_overshoot(self) -> bool:
+        """Whether unclipped noise has to be mapped into [0, 1]."""
+        return False
+
+    def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[ImageContext]:
+        """Yields the statistics that an image of `shape` needs, and returns the decisions."""
         raise NotImplementedError
 
     def denoise_tile(self, tile: jax.Array, context: Any) -> jax.Array:
         """Maps one float tile, (H, W, C), to the denoised tile. It is pure."""
         raise NotImplementedError
 
-    def denoise_tile_with_gain(self, tile: jax.Array, context: Any, gain: jax.Array) -> jax.Array:
-        """Is `denoise_tile` at a strength `gain`, (luma, chroma), of at least 1."""
-        return shrink_detail(tile, self.denoise_tile(tile, context), gain)
+    def denoise_tile_amplified(self, tile: jax.Array, context: Any, strength: Any) -> jax.Array:
+        """Is `denoise_tile` at a `strength`, (luma, chroma), of at least 1."""
+        return shrink_detail(tile, self.denoise_tile(tile, context), strength)
 
 
 class Model(TileDenoiser):
@@ -101,20 +89,40 @@ class Model(TileDenoiser):
     Attributes:
         net: the Flax module.
         variables: its parameters and batch statistics.
+        calibration: the constants that were fitted to them.
         dtype: of the arithmetic.
     """
 
     network_class: ClassVar[type[Network]]
+    objective_class: ClassVar[type[Objective]]
+    calibration_class: ClassVar[type[Calibration]] = Calibration
     net: Any = struct.field(pytree_node=False)
     variables: dict[str, Any]
+    calibration: Any = struct.field(pytree_node=False)
     dtype: Any = struct.field(pytree_node=False, default=np.dtype("float32"))
 
     def __call__(self, noisy: ArrayLike) -> jax.Array:
         raise NotImplementedError
 
-    def compute_image_context(self, image: HostImage, **options: Any) -> ImageContext:
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(repr=False, **keywords)
+
+    def __repr__(self) -> str:
+        count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.variables.get("params")))
+        return (
+            f"{type(self).__name__}(backbone={self.net.backbone.kind!r}, "
+            f"channels={self.net.channels}, parameters={count:,}, dtype={self.dtype})"
+        )
+
+    @property
+    def rescales_overshoot(self) -> bool:
+        return self.calibration.rescales_overshoot
+
+    def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[ImageContext]:
+        yield from ()
         backbone = self.net.backbone
-        return ImageContext(halo=backbone.halo, size_multiple=backbone.size_multiple)
+        halo = self.calibration.get_halo(backbone)
+        return ImageContext(halo=halo, size_multiple=backbone.size_multiple)
 
     def denoise_tile(self, tile: jax.Array, context: Any) -> jax.Array:
         return self(tile)
@@ -134,10 +142,20 @@ class Model(TileDenoiser):
                     check_overshoot(np.asarray(concrete).reshape(-1, *image.shape[-2:]), "noisy")
         return image
 
-    def apply_network(self, *arguments: Any, method: str = "__call__") -> Any:
+    def apply_network(self, *arguments: Any, method: str = "__call__", expert: Any = 0) -> Any:
         """Calls a method of the network whose last parameter is its `ForwardOptions`."""
-        options = ForwardOptions(dtype=self.dtype)
-        return self.net.apply(self.variables, *arguments, options, method=method)
+        forward_options = ForwardOptions(dtype=self.dtype, winograd=self.calibration.winograd)
+        variables = select_expert(self.variables, self.net.expert_count, expert)
+        return self.net.apply(variables, *arguments, forward_options, method=method)
+
+    def denoise_in_unit_range(
+        self, denoise: Callable[[jax.Array, Any], jax.Array], image: jax.Array
+    ) -> jax.Array:
+        """Calls `denoise(mapped, scale)`, where `mapped` has the overshoot of `image` in [0, 1]."""
+        if not self.rescales_overshoot:
+            return denoise(image, 1)
+        offset, scale = compute_overshoot_range(image)
+        return offset + scale * denoise((image - offset) / scale, scale)
 
     def to_batch(self, x: jax.Array, group_count: int = 1) -> jax.Array:
         """Flattens the leading axes, and repeats each of `group_count` gray channels for RGB."""

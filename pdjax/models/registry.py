@@ -10,14 +10,20 @@ from pdjax.errors import InputError
 from pdjax.models.backbones.base import Backbone, ForwardOptions
 from pdjax.models.backbones.dncnn import DnCNN
 from pdjax.models.backbones.unet import UNet
-from pdjax.models.base import Model, Network
+from pdjax.models.base import Model
+from pdjax.models.basis.impulse_gate import OutlierRule
 from pdjax.models.basis.level_estimator import LevelEstimator
 from pdjax.models.basis.model import BasisModel
+from pdjax.models.configs import Calibration, Network
+from pdjax.models.experts import stack_experts
 from pdjax.models.residual.model import ResidualModel
+from pdjax.models.texture.calibration import VotingCalibration
 from pdjax.models.texture.model import TextureModel
 from pdjax.models.texture.noise_estimator import LearnedNoiseEstimator
-from pdjax.models.texture.voting_estimator import Calibration, VotingNoiseEstimator
+from pdjax.models.texture.objective import ClassifierObjective
+from pdjax.models.texture.voting_estimator import VotingNoiseEstimator
 from pdjax.noise import distributions
+from pdjax.noise.mosaic_distribution import MosaicNoise
 from pdjax.noise.photo_distribution import PhotoNoise
 from pdjax.pixel_shuffle.training_distribution import PixelShuffleNoise
 
@@ -25,9 +31,12 @@ _METHODS = (BasisModel, ResidualModel, TextureModel)
 _BUILT_IN_CLASSES: tuple[Any, ...] = (
     *(DnCNN, UNet, LevelEstimator),
     *(method.network_class for method in _METHODS),
-    *(LearnedNoiseEstimator, VotingNoiseEstimator, Calibration),
+    *(method.objective_class for method in _METHODS),
+    *(method.calibration_class for method in _METHODS),
+    *(LearnedNoiseEstimator, VotingNoiseEstimator, VotingCalibration),
+    *(ClassifierObjective, OutlierRule),
     *(distributions.Awgn, distributions.SignalDependentNoise, distributions.MixedNoise),
-    *(PhotoNoise, PixelShuffleNoise),
+    *(PhotoNoise, MosaicNoise, PixelShuffleNoise),
 )
 CONFIG_CLASSES: dict[str, Any] = {cls.kind: cls for cls in _BUILT_IN_CLASSES}
 
@@ -69,15 +78,25 @@ def register(cls: Class) -> Class:
     return cls
 
 
-def build_model(net: Network, variables: dict[str, Any]) -> Model:
-    """Wraps `net` and its `variables` in the model class of its method."""
-    method = next(method for method in _METHODS if isinstance(net, method.network_class))
-    return method(net=net, variables=variables)
+def get_method(net: Network) -> type[Model]:
+    """Returns the model class of the method of `net`."""
+    return next(method for method in _METHODS if isinstance(net, method.network_class))
+
+
+def build_model(
+    net: Network, variables: dict[str, Any], calibration: Calibration | None = None
+) -> Model:
+    """Wraps `net` and its `variables`. By default, the calibration has no fitted constant."""
+    method = get_method(net)
+    calibration = calibration or method.calibration_class()
+    if type(calibration) is not method.calibration_class:
+        raise InputError(f"the calibration {calibration.kind} does not fit the method {net.kind}")
+    return method(net=net, variables=variables, calibration=calibration)
 
 
 @jax.jit(static_argnums=1)
 def initialize_variables(key: jax.Array, net: Network) -> dict[str, Any]:
-    """Returns random weights for every layer that the loss uses."""
-    image = jnp.zeros((1, 32, 32, net.channels))
-    batch = distributions.Example(image, image, jnp.tile(image, 2))
-    return dict(net.init(key, batch, key[None], jnp.mean, ForwardOptions(), method="compute_loss"))
+    """Returns random weights for every layer."""
+    images = jnp.zeros((1, 32, 32, net.channels))
+    variables = net.init(key, images, ForwardOptions(), method="run_all_layers")
+    return stack_experts(dict(variables), net.expert_count)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from pdjax.ops.filters import pad_to_multiple, split_cells
 
@@ -26,3 +27,23 @@ def extract_blocks(images: jax.Array) -> jax.Array:
     if (rows.shape[0], columns.shape[0]) != cells.shape[1:3]:
         cells = cells[:, rows][:, :, columns]
     return cells.reshape(images.shape[0], -1, *cells.shape[3:])
+
+
+class BlockStatistic(struct.PyTreeNode):
+    """A whole-image value that is pooled from a sample of blocks.
+
+    Both stages are pure, and return arrays or dicts of arrays. `compute_for_batch` runs them on
+    traced images, and `tiling.statistics` on a host image of any size.
+    """
+
+    def describe_blocks(self, blocks: jax.Array) -> Any:
+        """Maps each of `blocks`, (..., BLOCK_SIZE, BLOCK_SIZE, C), independently."""
+        raise NotImplementedError
+
+    def pool_descriptions(self, descriptions: Any) -> Any:
+        """Reduces arrays (N, B, ...) to (N, ...). Blocks that only pad B are NaN."""
+        raise NotImplementedError
+
+    def compute_for_batch(self, images: jax.Array) -> Any:
+        """Returns the statistic of each of `images`, (N, H, W, C)."""
+        return self.pool_descriptions(self.describe_blocks(extract_blocks(images)))

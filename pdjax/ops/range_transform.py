@@ -37,3 +37,10 @@ class RangeTransform(struct.PyTreeNode):
 def normalize_range(image: jax.Array, transform: RangeTransform | None) -> jax.Array:
     """Applies `transform`, if there is one, and clips its result to [0, 1]."""
     return image if transform is None else transform.apply(image).clip(0, 1)
+
+
+def compute_overshoot_range(images: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the offset and the scale, (..., 1, 1, 1), of the hull of [0, 1] and each image."""
+    low = jnp.minimum(images.min((-3, -2, -1), keepdims=True), 0)
+    high = jnp.maximum(images.max((-3, -2, -1), keepdims=True), 1)
+    return jax.lax.stop_gradient((low, high - low))

@@ -8,16 +8,18 @@ rule uses the lower quartile of the blocks.
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import lax
 
-from pdjax.ops.blocks import BLOCK_SIZE
+from pdjax.ops.blocks import BLOCK_SIZE, BlockStatistic
 from pdjax.ops.color import to_ycbcr
 from pdjax.ops.fusion import materialize
 
+MAX_STRIDE = 4
 MAX_LAG = BLOCK_SIZE // 2 - 2
 # The lag ratio below which stride 1, stride 2 and any larger stride suffice. Above 3, a stride
 # loses more detail than it removes noise, unless the noise is very coarse.
-_STRIDE_1_THRESHOLD, STRIDE_2_THRESHOLD, _LARGER_STRIDE_THRESHOLD = 1.4, 1.2, 2.5
+DEFAULT_THRESHOLDS = (1.4, 1.2, 2.5)
 # 8-bit rounding is white too, and must not be mistaken for the noise.
 _ROUNDING_SIGMA = 0.3 / 255
 _BLOCK_QUANTILE = 0.25
@@ -52,9 +54,21 @@ def compute_lag_ratios(magnitudes: jax.Array) -> jax.Array:
     return jnp.nan_to_num(jnp.nanmean(jnp.nanquantile(ratios, _BLOCK_QUANTILE, axis=-3), -2), nan=1)
 
 
-@jax.jit(static_argnums=1)
-def select_stride_from_differences(magnitudes: jax.Array, stride_2_threshold: float) -> jax.Array:
-    """Returns the first lag, (...), at which the magnitudes (..., B, C, S) stop growing."""
-    table = np.array([_STRIDE_1_THRESHOLD, stride_2_threshold, _LARGER_STRIDE_THRESHOLD])
-    thresholds = table.take(np.arange(magnitudes.shape[-1] - 1), mode="clip")
-    return (compute_lag_ratios(magnitudes) > thresholds).cumprod(-1).sum(-1) + 1
+class StrideStatistic(BlockStatistic):
+    """The first lag, up to `max_stride`, at which the second differences stop growing.
+
+    Attributes:
+        thresholds: the lag ratio below which stride 1, 2, ... suffices. The last one repeats.
+    """
+
+    thresholds: tuple[float, ...]
+    max_stride: int = struct.field(pytree_node=False, default=MAX_STRIDE)
+
+    def describe_blocks(self, blocks: jax.Array) -> jax.Array:
+        colors = blocks if blocks.shape[-1] in (1, 3) else blocks.mean(-1, keepdims=True)
+        return compute_second_differences(colors, self.max_stride)
+
+    def pool_descriptions(self, descriptions: jax.Array) -> jax.Array:
+        indices = np.arange(self.max_stride - 1).clip(max=len(self.thresholds) - 1)
+        is_growing = compute_lag_ratios(descriptions) > jnp.array(self.thresholds)[indices]
+        return is_growing.cumprod(-1).sum(-1) + 1

@@ -20,7 +20,9 @@ from pdjax.ops.validation import (
     is_traced,
     validate_image,
 )
-from pdjax.pixel_shuffle.stride import MAX_STRIDE, check_map_denoiser, select_default_stride
+from pdjax.pixel_shuffle.lag_ratios import MAX_STRIDE
+from pdjax.pixel_shuffle.noise_maps import check_map_denoiser
+from pdjax.pixel_shuffle.stride_selection import select_default_stride
 from pdjax.pixel_shuffle.sub_images import compute_phase_indices, merge_sub_images, split_sub_images
 
 Variant = Literal["full", "I", "DI"]
@@ -105,12 +107,12 @@ def refine_at_stride(
     stride: int,
     blend: ArrayLike | None = None,
     variant: Variant = "full",
-    flat_maps: ArrayLike | None = None,
+    max_maps: ArrayLike | None = None,
     sub_image_maps: jax.Array | None = None,
 ) -> jax.Array:
     """Is `pd_refine` without validation, for a `denoiser` that accepts (..., H, W, C).
 
-    A tile passes the whole image's maps for Eq. 6 as `flat_maps`, (2C,), and may pass E's
+    A tile passes the whole image's maximum for Eq. 6 as `max_maps`, (2C,), and may pass E's
     result for its sub-images as `sub_image_maps`.
     """
     sub_images = split_sub_images(noisy, stride)
@@ -119,9 +121,10 @@ def refine_at_stride(
     textured = _compute_textured_result(denoiser, noisy, coarse, stride, variant)
     if blend is None:
         return textured
-    if flat_maps is None:
+    if max_maps is None:
         maps = merge_sub_images(denoiser.estimate_noise(sub_images), stride, noisy.shape)
-        flat_maps = denoiser.compute_flat_maps(maps.max((-3, -2)))[..., None, None, None, :]
+        max_maps = maps.max((-3, -2))
+    flat_maps = denoiser.compute_flat_maps(max_maps)[..., None, None, None, :]
     flat = merge_sub_images(denoiser(sub_images, flat_maps), stride, noisy.shape)
     return (blend * flat + (1 - blend) * textured).astype(noisy.dtype)
 

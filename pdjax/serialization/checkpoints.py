@@ -43,7 +43,7 @@ class Checkpoint(NamedTuple):
 
     def build_model(self) -> Model:
         """Returns the model with the averaged weights."""
-        return assemble_model(self.recipe["net"], self.state["average"])
+        return assemble_model(self.recipe, self.state["average"])
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Upgrades files to the current format. No other module knows an old name or default."""
 
+import copy
 from typing import Any
 
 from flax import traverse_util
@@ -7,7 +8,7 @@ from flax import traverse_util
 from pdjax.errors import InputError
 from pdjax.serialization.config import UnsupportedConfigError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # By kind: each format 1 field and its new name, or None if it was removed.
 _RENAMED_FIELDS: dict[str, dict[str, str | None]] = {
@@ -71,6 +72,28 @@ _IMPLICIT_FIELDS: dict[str, dict[str, Any]] = {
     },
 }
 _CALIBRATION = {"luma_offset": 0.25, "chroma_offset": 0.25, "texture_bias": 0, "weak_noise_bias": 0}
+
+# By method: the fields of a format 2 network that format 3 has in the objective.
+_OBJECTIVE_FIELDS = {
+    "residual": ("texture",),
+    "texture": ("texture", "rgb_loss_weight"),
+    "basis": (
+        *("alternate_blind", "estimator_loss_weight"),
+        *("relative_estimator_loss", "overstated_probability"),
+    ),
+}
+# The constants that format 2 had in the source code.
+_TEXTURE_CONSTANTS = {
+    "probability_ramp": (0.25, 0.75),
+    "margin_start_level": 4.5,
+    "margin_slope": 10,
+    "max_margin": 8,
+    "rounding_ramp": (0.6, 0.6),
+    "local_gain_precision": 50,
+    "clipping_by_expert": (),
+    "max_8_bit_count": 0,
+}
+_OUTLIER_RULE = {"kind": "outlier-rule", "offset": 0.05, "sigma_count": 5, "impulse_map": 0.05}
 
 
 def _read_version(header: Any) -> int:
@@ -138,20 +161,70 @@ def _migrate_arrays(tree: dict[str, Any]) -> dict[str, Any]:
     return traverse_util.unflatten_dict({_migrate_path(k): x for k, x in arrays.items()}, sep="/")
 
 
+def _extract_backbone_calibration(net: dict[str, Any]) -> dict[str, Any]:
+    """Removes the inference settings from the format 2 U-Nets in `net`, and returns them."""
+    unets = {name: x for name, x in net.items() if isinstance(x, dict) and x.get("kind") == "unet"}
+    halos = {name: unet.pop("effective_halo", None) for name, unet in unets.items()}
+    winograd = [unet.pop("winograd", True) for unet in unets.values()]
+    main_halos = [halos.get(name) for name in ("backbone", "siamese") if net.get(name)]
+    return {
+        "halo": None if None in main_halos else max(main_halos, default=None),
+        "winograd": all(winograd),
+        "rescales_overshoot": False,
+    } | ({"coarse_halo": halos["coarse_backbone"]} if "coarse_backbone" in halos else {})
+
+
+def _split_network(old_net: Any) -> dict[str, Any]:
+    """Splits a format 2 network into the three configs of format 3."""
+    if not isinstance(old_net, dict) or old_net.get("kind") not in _OBJECTIVE_FIELDS:
+        return {"net": old_net}
+    net, kind = copy.deepcopy(old_net), old_net["kind"]
+    objective = {name: net.pop(name) for name in _OBJECTIVE_FIELDS[kind] if name in net}
+    calibration = {"kind": "calibration", **_extract_backbone_calibration(net)}
+    if kind == "texture":
+        calibration |= {"kind": "texture-calibration", **_TEXTURE_CONSTANTS}
+        if voting := (net.get("estimator") or {}).pop("calibration", None):
+            calibration["voting"] = voting | {"kind": "voting-calibration"}
+    if kind == "basis":
+        marks_outliers = net.get("gate_width") and objective.get("relative_estimator_loss")
+        objective["outlier_rule"] = _OUTLIER_RULE if marks_outliers else None
+        calibration |= {
+            "kind": "basis-calibration",
+            "histogram_kernel_sigma": 0.7 if net.pop("smooth_histogram", False) else None,
+            "flat_sigma_gain": net.pop("flat_sigma_gain", 1),
+            "stride_thresholds": (1.4, net.pop("stride_2_threshold", 1.2), 2.5),
+            "outlier_rule": objective["outlier_rule"],
+        }
+    objective["kind"] = f"{kind}-loss"
+    return {"net": net, "objective": objective, "calibration": calibration}
+
+
+def _split_recipe(old_recipe: dict[str, Any]) -> dict[str, Any]:
+    recipe = old_recipe | _split_network(old_recipe["net"])
+    if recipe.pop("trainable", "all") == "classifier":
+        recipe["objective"] = {"kind": "classifier-loss"}
+    recipe["objective"]["log_loss_floor"] = recipe.pop("log_loss_floor", None)
+    return recipe
+
+
 def migrate_model(header: Any, variables: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Returns the network's config and variables of a model file, in the current format."""
-    if _read_version(header) == 1:
-        return _migrate_config(header.get("net")), _migrate_arrays(variables)
-    return header.get("net"), variables
+    """Returns the configs and the variables of a model file, in the current format."""
+    version = _read_version(header)
+    if version == 1:
+        header, variables = {"net": _migrate_config(header.get("net"))}, _migrate_arrays(variables)
+    return (_split_network(header.get("net")) if version <= 2 else header), variables
 
 
 def migrate_checkpoint(header: Any, state: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Returns a checkpoint's header and state in the current format."""
-    if _read_version(header) == 1:
+    version = _read_version(header)
+    if version == 1:
         algorithm = header["recipe"]["optimizer"]["algorithm"]
         paths = _name_optimizer_leaves(state["variables"]["params"], algorithm)
         optimizer = {path: state["optimizer"][str(i)] for i, path in enumerate(paths)}
         recipe = _migrate_config(header["recipe"]) | {"label": None}
         header = header | {"recipe": recipe, "init": None}
         state = _migrate_arrays(state | {"optimizer": optimizer})
+    if version <= 2:
+        header = header | {"recipe": _split_recipe(header["recipe"])}
     return header, state

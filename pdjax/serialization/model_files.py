@@ -1,4 +1,4 @@
-"""Exported models: one safetensors file with the weights and the network's config."""
+"""Exported models: one safetensors file with the weights, the architecture and the calibration."""
 
 import json
 import os
@@ -12,7 +12,8 @@ import safetensors.numpy
 from flax import traverse_util
 
 from pdjax.errors import InputError
-from pdjax.models.base import Model, Network
+from pdjax.models.base import Model
+from pdjax.models.configs import Calibration, Network
 from pdjax.models.registry import CONFIG_CLASSES, build_model, initialize_variables
 from pdjax.serialization import config, migrations
 from pdjax.utils.atomic import write_bytes
@@ -38,9 +39,15 @@ def check_arrays(actual_tree: Any, expected_tree: Any) -> None:
             raise InputError(f"array {path!r} contains NaN or infinite values")
 
 
-def assemble_model(net_config: Any, variables: dict[str, Any], *, check: bool = True) -> Model:
-    """Builds a model from a config and weights. To `check` that they match takes half a second."""
-    net = config.from_json(net_config, CONFIG_CLASSES)
+def assemble_model(configs: Any, variables: dict[str, Any], *, check: bool = True) -> Model:
+    """Builds a model from the JSON of `net` and `calibration` in `configs`, and from weights.
+
+    To `check` that they match takes half a second.
+    """
+    net = config.from_json(configs.get("net"), CONFIG_CLASSES)
+    calibration = config.from_json(configs.get("calibration"), CONFIG_CLASSES)
+    if not isinstance(calibration, Calibration):
+        raise InputError(f"{calibration.kind} is not a calibration")
     if not isinstance(net, Network):
         raise InputError(f"{net.kind} is not a method")
     if check:
@@ -48,7 +55,7 @@ def assemble_model(net_config: Any, variables: dict[str, Any], *, check: bool = 
             variables, jax.eval_shape(lambda: initialize_variables(jax.random.key(0), net))
         )
     with jax.ensure_compile_time_eval():  # A model that is loaded under jit must outlive the trace.
-        return build_model(net, jax.device_put(jax.tree.map(np.float32, variables)))
+        return build_model(net, jax.device_put(jax.tree.map(np.float32, variables)), calibration)
 
 
 def save(model: Model, path: str | os.PathLike[str], *, half: bool = False) -> None:
@@ -69,7 +76,11 @@ def save(model: Model, path: str | os.PathLike[str], *, half: bool = False) -> N
         name: np.array(array, np.float16 if half and array.ndim > 1 else np.float32, order="C")
         for name, array in flatten_arrays(jax.device_get(model.variables)).items()
     }
-    header = {"format_version": migrations.FORMAT_VERSION, "net": config.to_json(model.net)}
+    header = {
+        "format_version": migrations.FORMAT_VERSION,
+        "net": config.to_json(model.net),
+        "calibration": config.to_json(model.calibration),
+    }
     write_bytes(Path(path), safetensors.numpy.save(arrays, {"pdjax": json.dumps(header)}))
 
 

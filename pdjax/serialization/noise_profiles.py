@@ -35,6 +35,14 @@ class _ProfileSchema(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
     variation: pydantic.NonNegativeFloat
     confidence: _Fraction
     range_transform: _RangeSchema | None
+    expert_weights: list[_Fraction] | None = None
+
+    @pydantic.field_validator("expert_weights")
+    @classmethod
+    def check_sum(cls, weights: list[float] | None) -> list[float] | None:
+        if weights is not None and abs(sum(weights) - 1) > 1e-3:
+            raise ValueError(f"the sum must be 1, not {sum(weights):g}")
+        return weights
 
 
 def write_noise_profile(profile: NoiseProfile, path: Path) -> None:
@@ -45,6 +53,7 @@ def write_noise_profile(profile: NoiseProfile, path: Path) -> None:
         levels=profile.levels.tolist(),
         variation=float(profile.variation),
         confidence=float(profile.confidence),
+        expert_weights=None if profile.expert_weights is None else profile.expert_weights.tolist(),
         range_transform=transform
         and _RangeSchema(**{k: float(v) for k, v in vars(transform).items()}),
     )
@@ -61,6 +70,7 @@ def read_noise_profile(path: Path) -> NoiseProfile:
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     bounds = schema.range_transform
-    transform = bounds and RangeTransform(**{name: np.float32(value) for name, value in bounds})
+    transform = bounds and RangeTransform(**{name: np.float64(value) for name, value in bounds})
     arrays = (np.array(x, np.float32) for x in (schema.levels, schema.variation, schema.confidence))
-    return NoiseProfile(*arrays, range_transform=transform)  # type: ignore[arg-type, misc]
+    weights = schema.expert_weights and np.array(schema.expert_weights, np.float32)
+    return NoiseProfile(*arrays, transform, weights)  # type: ignore[arg-type, misc]

@@ -11,6 +11,7 @@ import numpy as np
 from pdjax.errors import InputError
 from pdjax.models.backbones.dncnn import DnCNN
 from pdjax.models.base import Model
+from pdjax.models.basis.calibration import BasisCalibration
 from pdjax.models.basis.network import BasisNet
 from pdjax.serialization import config
 from pdjax.serialization.model_files import assemble_model
@@ -81,10 +82,12 @@ def import_pytorch_model(directory: Path) -> Model:
         modules, params, statistics = zip(*map(_convert_backbone, layers), strict=True)
         channels = params[1]["conv0"]["kernel"].shape[2]
         net = BasisNet(modules[0], channels, modules[1], max_ratio=_AUTHORS_MAX_RATIO)
+        calibration = BasisCalibration(rescales_overshoot=False)  # As in the authors' code.
+        configs = {"net": config.to_json(net), "calibration": config.to_json(calibration)}
         variables = {
             collection: dict(zip(("backbone", "estimator"), pair, strict=True))
             for collection, pair in (("params", params), ("batch_stats", statistics))
         }
-        return assemble_model(config.to_json(net), variables)
+        return assemble_model(configs, variables)
     except (KeyError, InputError) as error:
         raise InputError(f"{directory} does not contain the authors' networks: {error}") from None

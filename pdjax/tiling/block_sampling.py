@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from pdjax.ops.blocks import BLOCK_SIZE, MAX_BLOCKS_PER_AXIS, select_block_indices
-from pdjax.ops.filters import split_cells
 from pdjax.tiling.host_image import HostImage
 from pdjax.tiling.tiles import WORKER_COUNT
 from pdjax.utils.prefetch import prefetch_map
@@ -20,24 +19,27 @@ _PADDED_COUNTS = (256, MAX_BLOCK_COUNT)
 Tree = TypeVar("Tree")
 
 
-def sample_blocks(image: HostImage) -> np.ndarray:
-    """Returns stored pixels of shape (B, BLOCK_SIZE, BLOCK_SIZE, C).
+def sample_stored_blocks(pixels: np.ndarray, is_hidden: np.ndarray | None = None) -> np.ndarray:
+    """Samples (H, W, C), giving (B, BLOCK_SIZE, BLOCK_SIZE, C) of the same dtype.
 
-    A block with a hidden pixel is replaced by one without, if there is any.
+    A block with a pixel that `is_hidden` is replaced by one without, if there is any.
     """
-    rows, columns = (select_block_indices(length, np) for length in image.pixels.shape[:2])
-    width = BLOCK_SIZE * (columns[-1] + 1)
-    strips = (image.read_window(BLOCK_SIZE * row, 0, BLOCK_SIZE, width) for row in rows)
-    blocks = np.concatenate(
-        [split_cells(strip, BLOCK_SIZE)[0].swapaxes(0, 1)[columns] for strip in strips]  # type: ignore[arg-type]
-    )
-    if image.is_hidden is not None:
-        is_excluded = sample_blocks(HostImage(image.is_hidden[..., None].view(np.uint8))).any(
-            (1, 2, 3)
-        )
+    padding = [(0, max(BLOCK_SIZE - length, 0)) for length in pixels.shape[:2]]
+    padded = np.pad(pixels, [*padding, (0, 0)], "reflect") if np.any(padding) else pixels
+    rows, columns = (select_block_indices(length, np) for length in pixels.shape[:2])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (BLOCK_SIZE,) * 2, (0, 1))
+    grid = np.moveaxis(windows[::BLOCK_SIZE, ::BLOCK_SIZE], 2, -1)
+    blocks = grid[np.ix_(rows, columns)].reshape(-1, *grid.shape[2:])
+    if is_hidden is not None:
+        is_excluded = sample_stored_blocks(is_hidden[..., None]).any((1, 2, 3))
         if not is_excluded.all():
             blocks[is_excluded] = np.resize(blocks[~is_excluded], blocks[is_excluded].shape)
     return blocks
+
+
+def sample_blocks(image: HostImage) -> np.ndarray:
+    """Is `sample_stored_blocks`, with the values that `image.read_window` gives."""
+    return image.convert_pixels(sample_stored_blocks(image.pixels, image.is_hidden))
 
 
 def map_blocks(function: Callable[[np.ndarray], Tree], blocks: np.ndarray) -> Tree:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pdjax.ops.working_space import WorkingSpace
 from pdjax.tiling.arrays import get_full_scale
+from pdjax.tiling.value_range import ValueRange
 from pdjax.utils.prefetch import prefetch_map
 
 _DOWNSCALE_STRIP_HEIGHT = 64
@@ -36,32 +37,38 @@ class HostImage:
     """An image with the settings for processing it.
 
     Attributes:
-        pixels: (H, W, C), unsigned integers or floats.
+        pixels: (H, W, C), integers or floats.
         tile_size: None selects the backend's default.
         space: the working space in which models read the pixels; None means their own.
         is_hidden: (H, W), true for pixels that whole-image statistics should ignore.
+        value_range: applied to each window, if `pixels` are not on the scale of their dtype.
     """
 
     pixels: np.ndarray
     tile_size: int | None = None
     space: WorkingSpace | None = None
     is_hidden: np.ndarray | None = None
+    value_range: ValueRange | None = None
 
     def get_sub_image(self, top: int, left: int, stride: int) -> "HostImage":
         """Returns every `stride`-th row and column, from (`top`, `left`)."""
-        return HostImage(self.pixels[top::stride, left::stride], self.tile_size, self.space)
+        pixels = self.pixels[top::stride, left::stride]
+        return dataclasses.replace(self, pixels=pixels, is_hidden=None)
 
     def read_window(self, top: int, left: int, height: int, width: int) -> np.ndarray:
-        """Returns (height, width, C), reflected past the bottom and the right.
-
-        Integers stay integers, in native byte order, and floats become float32.
-        """
+        """Returns (height, width, C), reflected past the bottom and the right."""
         rows = _reflect_indices(top, height, self.pixels.shape[0])
         columns = _reflect_indices(left, width, self.pixels.shape[1])
         if isinstance(rows, slice) or isinstance(columns, slice):
             window = self.pixels[rows, columns]
         else:
             window = self.pixels[np.ix_(rows, columns)]
+        return self.convert_pixels(window)
+
+    def convert_pixels(self, window: np.ndarray) -> np.ndarray:
+        """Copies a part of `pixels`. uint8 and uint16 stay so, and all else becomes float32."""
+        if self.value_range:
+            return self.value_range.normalize(window)
         dtype = window.dtype.newbyteorder("=") if window.dtype.kind == "u" else np.dtype("f4")
         return np.array(window, dtype, order="C")
 

@@ -1,8 +1,12 @@
 """The choice of a `RangeTransform` from a sample of an image."""
 
+import dataclasses
+
 import numpy as np
 
 from pdjax.ops.range_transform import RangeTransform
+from pdjax.ops.working_space import WorkingSpace
+from pdjax.tiling.arrays import to_float
 
 _MAX_SAMPLED_BLOCKS = 100
 # Data of 14 bits or fewer in a 16-bit container stays below this.
@@ -54,3 +58,27 @@ def estimate_range_transform(blocks: np.ndarray) -> RangeTransform | None:
     span = max(span, sigma / _MAX_NORMALIZED_SIGMA / knee)
     white = black + knee * np.sinh(min(span, 30))
     return RangeTransform(np.float32(black), np.float32(white), np.float32(knee))
+
+
+@dataclasses.dataclass(frozen=True)
+class RangeStatistic:
+    """The stretch that an image needs, or None.
+
+    Attributes:
+        max_8_bit_count: 8-bit data is stretched only if it stays below this level, as counts do.
+    """
+
+    max_8_bit_count: int = 0
+
+    def select_transform(
+        self, blocks: np.ndarray, space: WorkingSpace | None
+    ) -> RangeTransform | None:
+        """Applies `estimate_range_transform` to stored `blocks`, unless they are a photograph."""
+        if blocks.dtype == np.uint8 and blocks.max() >= self.max_8_bit_count:
+            return None
+        sample = to_float(blocks)
+        if is_8_bit(sample) and 255 * sample.max() >= self.max_8_bit_count:
+            return None
+        return estimate_range_transform(
+            sample if space is None else np.asarray(space.apply(sample))
+        )

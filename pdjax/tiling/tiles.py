@@ -1,7 +1,6 @@
 """The tile loop."""
 
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,12 +10,13 @@ import numpy as np
 
 from pdjax.tiling.host_image import HostImage
 from pdjax.tiling.intervals import TILE_SIZES, TileInterval, compute_tile_intervals, round_up
+from pdjax.utils.cores import count_usable_cores
 from pdjax.utils.prefetch import prefetch_map
 
 Region = tuple[slice, slice]
 WHOLE_IMAGE: Region = np.s_[:, :]
 # CPU cores are used better by one tile each than by one tile together.
-WORKER_COUNT = min(max(os.cpu_count() or 2, 2), 4)
+WORKER_COUNT = min(max(count_usable_cores(), 2), 4)
 # At this size, the activations of a layer stay in a CPU's cache.
 _CPU_TILE_SIZE = 384
 _ACCELERATOR_TILE_SIZE = 1024

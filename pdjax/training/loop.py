@@ -17,19 +17,25 @@ from pdjax.data.patch_sampler import Patches, PatchSampler
 from pdjax.data.sources import GENERATED, describe_spec, normalize_specs, open_sources
 from pdjax.errors import InputError
 from pdjax.models.base import Model
-from pdjax.models.registry import build_model
 from pdjax.ops.validation import check_static_integer
 from pdjax.serialization.loading import ModelSource, resolve_model
 from pdjax.training import stopping
 from pdjax.training.metrics_logger import VALIDATION_PATCH_COUNT, MetricsLogger
 from pdjax.training.recipe import Recipe
 from pdjax.training.run_directory import RunDirectory
-from pdjax.training.step import build_train_step, replicate_state, select_devices, shard_batch
+from pdjax.training.step import (
+    build_train_step,
+    get_local_devices,
+    join_shards,
+    replicate_state,
+    select_devices,
+)
+from pdjax.utils.cores import count_usable_cores
 from pdjax.utils.prefetch import prefetch_map
 
-_PREFETCHED_BATCH_COUNT = 16
+_PREFETCHED_BATCH_COUNT = 8
 _QUEUED_STEP_COUNT = 2
-_LOADER_COUNT = min(max((os.cpu_count() or 1) // 2, 1), 6)
+_MAX_LOADERS_PER_DEVICE = 6
 
 
 def _create_sampler(recipe: Recipe, specs: list[Any], generated_probability: float) -> PatchSampler:
@@ -45,17 +51,25 @@ def _create_sampler(recipe: Recipe, specs: list[Any], generated_probability: flo
 def _prefetch_batches(
     sampler: PatchSampler, recipe: Recipe, start: int, devices: Sequence[Any]
 ) -> Iterator[Patches]:
-    """Yields this host's part of each step's batch, sharded by device."""
-    count = recipe.batch // jax.process_count()
+    """Yields this host's part of each step's batch. Each device's shard is a task of its own."""
+    local_devices = get_local_devices(devices)
+    count, first_shard = recipe.batch // len(devices), jax.process_index() * len(local_devices)
 
-    def load_batch(step: int) -> Patches:
-        patches = sampler.sample_batch(step * recipe.batch + jax.process_index() * count, count)
-        return shard_batch(patches, devices)
+    def load_shard(task: tuple[int, int]) -> Patches:
+        step, shard = task
+        patches = sampler.sample_batch(step * recipe.batch + (first_shard + shard) * count, count)
+        return jax.device_put(jax.tree.map(lambda x: x[None], patches), local_devices[shard])
 
-    steps = range(start, recipe.steps)
-    return prefetch_map(
-        load_batch, steps, buffer_size=_PREFETCHED_BATCH_COUNT, worker_count=_LOADER_COUNT
+    indices = range(len(local_devices))
+    max_loader_count = _MAX_LOADERS_PER_DEVICE * len(indices)
+    shards = prefetch_map(
+        load_shard,
+        ((step, shard) for step in range(start, recipe.steps) for shard in indices),
+        buffer_size=_PREFETCHED_BATCH_COUNT * len(indices),
+        worker_count=min(max(count_usable_cores() - len(indices), 1), max_loader_count),
     )
+    for _ in range(start, recipe.steps):
+        yield join_shards([next(shards) for _ in indices], local_devices)
 
 
 def _read_loss(loss: jax.Array, step: int) -> float:
@@ -115,7 +129,7 @@ def train(
                 f"the hosts see different checkpoints in {run.path}; all must share it"
             )
         if start == recipe.steps:
-            return build_model(recipe.net, saved.average)
+            return recipe.build_model(saved.average)
         sampler = _create_sampler(recipe, specs, recipe.generated_probability)
         logger = None
         if jax.process_index() == 0:
@@ -133,7 +147,7 @@ def train(
             wait_start, patches, wait_end = time.monotonic(), next(batches), time.monotonic()
             state, loss = train_step(state, patches, np.int32(planner.step_count))
             queued.append((step, loss, wait_end - wait_start))
-            stop_signal = stopping.compute_max_over_hosts(max(signals, default=0))
+            stop_signal = stopping.agree_on_signal(signals, step)
             is_last = step == planner.step_count
             should_save = stop_signal or is_last or step % save_every == 0
             # The device stays busy only if the next steps are queued before a loss is read.
@@ -147,10 +161,10 @@ def train(
                 saved_recipe = dataclasses.replace(recipe, steps=step) if is_last else recipe
                 run.save_state(saved_recipe, descriptions, saved, keep)
                 if logger and not stop_signal:
-                    logger.validate_model(step, build_model(recipe.net, saved.average))
+                    logger.validate_model(step, recipe.build_model(saved.average))
                 stopping.compute_max_over_hosts(0)  # No host exits before process 0 has saved.
             if stop_signal:
                 raise stopping.TrainingInterrupted(step, stop_signal)
             if is_last:
                 break
-    return build_model(recipe.net, jax.device_put(saved.average))
+    return recipe.build_model(jax.device_put(saved.average))

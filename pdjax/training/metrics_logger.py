@@ -45,9 +45,7 @@ class MetricsLogger:
         self._progress_bar.update()
         if step % _LOG_INTERVAL and step != step_count:
             return
-        # On the CPU, this does not wait behind the queued steps.
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            rate = self._recipe.optimizer.compute_learning_rate(np.int32(step - 1), step_count)
+        rate = self._recipe.optimizer.compute_learning_rate(step - 1, step_count, np)
         seconds = time.monotonic() - self._interval_start + 1e-9
         self._writer.add_scalar("train/learning_rate", float(rate), step)
         self._log_scalar("train/loss", float(np.mean(self._losses)), step)

@@ -66,13 +66,16 @@ class Optimizer:
     use_step_decay: bool = False
     max_gradient_norm: PositiveFloat | None = 1.0
 
-    def compute_learning_rate(self, step: Any, step_count: Any) -> jax.Array:
-        """Returns the rate at `step`, from 0, in a run of `step_count`. Both may be traced."""
-        remaining = (step_count - step - 1) / jnp.maximum(self.decay_fraction * step_count, 1e-6)
-        decay = optax.linear_schedule(self.final_factor, 1, 1)
-        warmup = optax.linear_schedule(0, self.learning_rate, self.warmup + 1)
-        factor = decay(jnp.floor(remaining) if self.use_step_decay else remaining)
-        return jnp.multiply(warmup(step + 1), factor)
+    def compute_learning_rate(self, step: Any, step_count: Any, array_module: Any = jnp) -> Any:
+        """Returns the rate at `step`, from 0, in a run of `step_count`.
+
+        Both may be traced. With `numpy` as `array_module`, no device is used.
+        """
+        decay_steps = array_module.maximum(self.decay_fraction * step_count, 1e-6)
+        remaining = array_module.clip((step_count - step - 1) / decay_steps, 0, 1)
+        remaining = array_module.floor(remaining) if self.use_step_decay else remaining
+        warmup = array_module.minimum((step + 1) / (self.warmup + 1), 1)
+        return self.learning_rate * warmup * (1 - (1 - self.final_factor) * (1 - remaining))
 
     def build_transformation(self) -> optax.GradientTransformation:
         """Returns the optimizer for a learning rate of 1."""

@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import jax
 import jax.numpy as jnp
 import yaml
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
 from pdjax.data.augmentation import Augmentation
 from pdjax.errors import InputError
-from pdjax.models.base import Network
-from pdjax.models.registry import CONFIG_CLASSES
-from pdjax.models.texture.noise_estimator import LearnedNoiseEstimator
+from pdjax.models.base import Model
+from pdjax.models.configs import Calibration, Network, Objective
+from pdjax.models.registry import CONFIG_CLASSES, build_model, get_method
 from pdjax.noise.distributions import NoiseDistribution
 from pdjax.noise.sampling import Probability
 from pdjax.serialization import config
@@ -30,24 +30,24 @@ class Recipe:
     """A frozen training config.
 
     Attributes:
-        net: the method and its backbones.
+        net: the architecture: the method and its backbones.
+        objective: the loss.
+        calibration: the constants for inference that an exported model gets.
         noise: the distribution of the noise that is added to clean images.
         steps: the length of the run.
         patch: the size of a training patch.
         batch: the number of patches in a step, on all devices together.
         generated_probability: that a patch comes from a generated image.
-        log_loss_floor: if set, the loss is the mean of log(each patch's MSE + this), so that weak
-            noise counts as much as strong noise.
         ema_decay: of the moving average of the weights.
         precision: of the arithmetic; weights are float32. "auto" is float32 on a CPU and
             bfloat16 elsewhere.
-        trainable: "classifier" trains only the decision between noise and texture. It runs no
-            backbone, so patches can be whole images.
         label: the name of the recipe from which this one is derived.
     """
 
     kind: ClassVar[str] = "recipe"
     net: Network
+    objective: Objective
+    calibration: Calibration
     noise: NoiseDistribution
     steps: Annotated[int, Field(ge=1, le=_MAX_STEPS)]
     patch: Annotated[int, Field(ge=1, le=_MAX_PATCH_SIZE)] = 64
@@ -55,11 +55,9 @@ class Recipe:
     optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
     augment: Augmentation = dataclasses.field(default_factory=Augmentation)
     generated_probability: Probability = 0
-    log_loss_floor: PositiveFloat | None = None
     ema_decay: Probability = 0.999
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    trainable: Literal["all", "classifier"] = "all"
     label: str | None = None
 
     def __post_init__(self) -> None:
@@ -68,18 +66,14 @@ class Recipe:
                 f"batch={self.batch} and patch={self.patch} exceed the limit of "
                 f"{_MAX_BATCH_PIXELS} pixels in a step"
             )
-        estimator = getattr(self.net, "estimator", None)
-        if self.trainable == "classifier" and not isinstance(estimator, LearnedNoiseEstimator):
-            raise InputError("trainable=classifier needs net.estimator={kind: learned}")
+        if not isinstance(self.net, self.objective.network_class):
+            raise InputError(f"objective {self.objective.kind} does not fit net {self.net.kind}")
+        self.objective.check_network(self.net)
+        self.build_model({})
 
-    def is_trainable(self, path: jax.tree_util.KeyPath) -> bool:
-        """Returns whether the parameter at `path` is updated."""
-        return self.trainable == "all" or jax.tree_util.DictKey(self.trainable) in path
-
-    def reduce_loss(self, errors: jax.Array) -> jax.Array:
-        """Reduces each example's mean squared error, (N,), to a scalar."""
-        floor = self.log_loss_floor
-        return (errors if floor is None else jnp.log(errors + floor)).mean()
+    def build_model(self, variables: dict[str, Any]) -> Model:
+        """Returns the model that has `variables`."""
+        return build_model(self.net, variables, self.calibration)
 
     def resolve_dtype(self) -> Any:
         """Returns the dtype of the arithmetic on the default backend."""
@@ -104,10 +98,24 @@ class Recipe:
                 node[field] = yaml.safe_load(text)
             except yaml.YAMLError:
                 raise InputError(f"the value in {override!r} is not valid YAML") from None
-            if field in ("widths", "blocks") and "effective_halo" in node:
-                node["effective_halo"] = None  # It was measured for the previous architecture.
-            recipe = parse_recipe(tree)
+            recipe = parse_recipe(_reset_dependent_configs(tree, recipe))
         return recipe
+
+
+def _reset_dependent_configs(tree: dict[str, Any], previous: Recipe) -> dict[str, Any]:
+    """Resets the parts of a recipe's JSON that belong to the architecture of `previous` alone."""
+    net = config.from_json(tree["net"], CONFIG_CLASSES)
+    if not isinstance(net, Network):
+        return tree
+    if net.kind != previous.net.kind:
+        method = get_method(net)
+        objective = method.objective_class(previous.objective.log_loss_floor)
+        defaults = {"objective": objective, "calibration": method.calibration_class()}
+        return tree | {name: config.to_json(value) for name, value in defaults.items()}
+    for backbone, halo in (("backbone", "halo"), ("coarse_backbone", "coarse_halo")):
+        if getattr(net, backbone, None) != getattr(previous.net, backbone, None):
+            tree["calibration"][halo] = None
+    return tree
 
 
 def parse_recipe(tree: Any) -> Recipe:

@@ -9,29 +9,43 @@ from pdjax.data.augmentation import Augmentation
 from pdjax.errors import InputError
 from pdjax.models.backbones.dncnn import DnCNN
 from pdjax.models.backbones.unet import UNet
-from pdjax.models.base import Network
+from pdjax.models.base import Model
+from pdjax.models.basis.calibration import BasisCalibration
+from pdjax.models.basis.impulse_gate import OutlierRule
 from pdjax.models.basis.level_estimator import LevelEstimator
 from pdjax.models.basis.network import BasisNet
+from pdjax.models.basis.objective import BasisObjective
+from pdjax.models.configs import Calibration
 from pdjax.models.residual.network import ResidualNet
+from pdjax.models.residual.objective import ResidualObjective
+from pdjax.models.texture.calibration import TextureCalibration
 from pdjax.models.texture.network import TextureNet
 from pdjax.models.texture.noise_estimator import LearnedNoiseEstimator
+from pdjax.models.texture.objective import ClassifierObjective, TextureObjective
 from pdjax.noise.distributions import Awgn, MixedNoise
+from pdjax.noise.mosaic_distribution import MosaicNoise
 from pdjax.noise.photo_distribution import PhotoNoise
 from pdjax.pixel_shuffle.training_distribution import PixelShuffleNoise
 from pdjax.training.optimizer import Optimizer
 from pdjax.training.recipe import Recipe
 
 _PHOTO_NET = TextureNet(
-    UNet((32, 64, 96), (1, 1, 2), effective_halo=24),
+    UNet((32, 64, 96), (1, 1, 2)),
     shared_gate=True,
-    estimator=LearnedNoiseEstimator(pattern_width=48),
-    coarse_backbone=UNet((32, 48), (1, 1), effective_halo=16),
-    rgb_loss_weight=0.9,
+    estimator=LearnedNoiseEstimator(pattern_width=48, expert_count=3, ignores_constant_blocks=True),
+    coarse_backbone=UNet((32, 48), (1, 1)),
+)
+_PHOTO_CALIBRATION = TextureCalibration(
+    halo=24, coarse_halo=16, clipping_by_expert=(1, 1, 0), max_8_bit_count=24
 )
 _PHOTO_NOISE = PhotoNoise(
-    awgn_probability=0.33,
-    film_grain_probability=0.07,
-    noiseless_probability=0.02,
+    awgn_probability=0.22,
+    film_grain_probability=0.08,
+    noiseless_probability=0.01,
+    measurement_probability=0.29,
+    halftone_probability=0.025,
+    enlargement_probability=0.06,
+    frame_probability=0.07,
     scene_zoom_probability=0.4,
     darkening_probability=0.4,
     editing_probability=0.15,
@@ -42,6 +56,8 @@ _PHOTO_NOISE = PhotoNoise(
 )
 _PHOTO = Recipe(
     net=_PHOTO_NET,
+    objective=TextureObjective(log_loss_floor=1e-5, rgb_loss_weight=0.9),
+    calibration=_PHOTO_CALIBRATION,
     noise=_PHOTO_NOISE,
     steps=160_000,
     patch=128,
@@ -55,37 +71,56 @@ _PHOTO = Recipe(
         color_jitter_probability=0.2,
     ),
     generated_probability=0.12,
-    log_loss_floor=1e-5,
 )
 _PHOTO_LARGE = replace(
     _PHOTO,
     net=replace(_PHOTO_NET, backbone=UNet((64, 128, 192, 192), (2, 2, 1, 1))),
+    calibration=replace(_PHOTO_CALIBRATION, halo=None),
     optimizer=replace(_PHOTO.optimizer, learning_rate=1.5e-3),
 )
 # The second stage of `photo`. Gray is about as frequent as among the clean examples, so that it is
 # no evidence for either class.
 _PHOTO_CLASSIFIER = replace(
     _PHOTO,
-    trainable="classifier",
+    objective=ClassifierObjective(),
     noise=replace(_PHOTO_NOISE, gray_probability=0.3, editing_probability=0.25),
     steps=1000,
     patch=320,
     optimizer=Optimizer(learning_rate=1e-3, warmup=20, decay_fraction=0.9),
 )
+# Raw data always has noise, and its means are restored in linear units, outside the model.
+_SENSOR = replace(
+    _PHOTO,
+    objective=replace(_PHOTO.objective, log_loss_floor=3e-7),
+    calibration=TextureCalibration(halo=24, coarse_halo=16),
+    noise=MosaicNoise(),
+    steps=30_000,
+    optimizer=replace(_PHOTO.optimizer, learning_rate=1e-3),
+    generated_probability=0.08,
+)
 
 _BASIS = Recipe(
     net=BasisNet(
-        UNet((48, 64, 96), (2, 1, 1), effective_halo=21, winograd=False),
+        UNet((48, 64, 96), (2, 1, 1)),
         estimator=LevelEstimator(),
         gate_width=32,
         gate_refinements=2,
+        proportional=True,
+    ),
+    objective=BasisObjective(
+        log_loss_floor=1e-5,
         alternate_blind=True,
         relative_estimator_loss=True,
-        proportional=True,
         overstated_probability=0.25,
-        smooth_histogram=True,
+        outlier_rule=OutlierRule(),
+    ),
+    calibration=BasisCalibration(
+        halo=21,
+        winograd=False,
+        histogram_kernel_sigma=0.7,
         flat_sigma_gain=1.5,
-        stride_2_threshold=2.5,
+        stride_thresholds=(1.4, 2.5, 2.5),
+        outlier_rule=OutlierRule(),
     ),
     noise=PixelShuffleNoise(
         MixedNoise(
@@ -122,7 +157,6 @@ _BASIS = Recipe(
         color_jitter_probability=0.1,
     ),
     generated_probability=0.04,
-    log_loss_floor=1e-5,
 )
 
 # Fifty epochs over the patches, at a stride of 10 pixels, of 432 colour or 400 gray images.
@@ -130,6 +164,8 @@ _COLOR_STEPS = 50 * (432 * 44 * 28 // 128)
 _GRAY_STEPS = 50 * (400 * 14 * 14 // 128)
 _PAPER_BASIS = Recipe(
     net=BasisNet(DnCNN(20), estimator=DnCNN(5)),
+    objective=BasisObjective(),
+    calibration=BasisCalibration(),
     noise=MixedNoise(),
     steps=_COLOR_STEPS,
     patch=50,
@@ -157,36 +193,51 @@ def build_siamese_net(depth: int) -> TextureNet:
 
 # The texture paper gives no training settings, so all of its recipes share these.
 _TEXTURE = Recipe(
-    net=replace(build_siamese_net(8), rgb_loss_weight=0.4, gated=True),
+    net=replace(build_siamese_net(8), gated=True),
+    objective=TextureObjective(log_loss_floor=1e-4, rgb_loss_weight=0.4),
+    calibration=TextureCalibration(),
     noise=Awgn((0, 30), gray_probability=0.1),
     steps=6000,
     patch=32,
     optimizer=Optimizer(learning_rate=8e-3, warmup=50, decay_fraction=0.8),
     augment=Augmentation(downscale_probability=0.3, darkening_probability=0.1),
     generated_probability=0.08,
-    log_loss_floor=1e-4,
 )
 # At the higher learning rate, the network with one subnet for each noise ends 2 dB worse.
 _PAPER_TEXTURE = replace(
-    _TEXTURE, optimizer=replace(_TEXTURE.optimizer, learning_rate=1.5e-3), log_loss_floor=None
+    _TEXTURE,
+    optimizer=replace(_TEXTURE.optimizer, learning_rate=1.5e-3),
+    objective=TextureObjective(),
 )
-_SMALL_NET = ResidualNet(DnCNN(6, 16, concatenate=True), texture=0.5)
+_PAPER_SIAMESE = replace(_PAPER_TEXTURE, net=build_siamese_net(6))
+
+
+def _use_residual_method(recipe: Recipe, net: ResidualNet, texture: float = 1) -> Recipe:
+    objective = ResidualObjective(recipe.objective.log_loss_floor, texture)
+    return replace(recipe, net=net, objective=objective, calibration=Calibration())
+
+
+_PAPER_SMALL = _use_residual_method(
+    _PAPER_TEXTURE, ResidualNet(DnCNN(6, 16, concatenate=True)), 0.5
+)
+_PAPER_DNCNN = _use_residual_method(_PAPER_BASIS, ResidualNet(DnCNN(20)))
 
 RECIPES = {
     "photo": _PHOTO,
     "photo-large": _PHOTO_LARGE,
     "photo-classifier": _PHOTO_CLASSIFIER,
+    "sensor": _SENSOR,
     "basis": _BASIS,
     "texture": _TEXTURE,
-    "texture-control": replace(_TEXTURE, net=ResidualNet(DnCNN(8, 25))),
+    "texture-control": _use_residual_method(_TEXTURE, ResidualNet(DnCNN(8, 25))),
     "paper-basis": _PAPER_BASIS,
     "paper-basis-gray": replace(_PAPER_BASIS, net=BasisNet(DnCNN(20), 1), steps=_GRAY_STEPS),
     "paper-basis-awgn": replace(_PAPER_BASIS, noise=MixedNoise(1, 0)),
-    "paper-dncnn-mixed": replace(_PAPER_BASIS, net=ResidualNet(DnCNN(20), 1), steps=_GRAY_STEPS),
-    "paper-dncnn-awgn": replace(_PAPER_BASIS, net=ResidualNet(DnCNN(20)), noise=Awgn((0, 55))),
+    "paper-dncnn-mixed": replace(_PAPER_DNCNN, net=ResidualNet(DnCNN(20), 1), steps=_GRAY_STEPS),
+    "paper-dncnn-awgn": replace(_PAPER_DNCNN, noise=Awgn((0, 55))),
     **{
-        f"paper-{name}-{sigma}": replace(_PAPER_TEXTURE, net=net, noise=Awgn((sigma, sigma)))
-        for name, net in (("small", _SMALL_NET), ("siamese", build_siamese_net(6)))
+        f"paper-{name}-{sigma}": replace(recipe, noise=Awgn((sigma, sigma)))
+        for name, recipe in (("small", _PAPER_SMALL), ("siamese", _PAPER_SIAMESE))
         for sigma in (10, 25)
     },
 }
@@ -194,6 +245,8 @@ RECIPES = {
 _ACCELERATOR_SETTINGS = {
     "photo": (192, 40_000),
     "photo-large": (128, 30_000),
+    "photo-classifier": (32, 2000),
+    "sensor": (128, 30_000),
     "basis": (128, 30_000),
     "texture": (256, 6000),
     "texture-control": (256, 6000),
@@ -224,14 +277,18 @@ def get_recipe(name: str, overrides: Iterable[str] = ()) -> Recipe:
     return recipe.apply_overrides(overrides)
 
 
-def get_recipe_for_network(net: Network) -> Recipe:
-    """Returns the recipe that has `net`, or else the most similar one, with `net` in it."""
+def get_recipe_for_model(model: Model) -> Recipe:
+    """Returns the most similar recipe, with the architecture and the calibration of `model`."""
+    net = model.net
 
     def compute_similarity(name: str) -> tuple[bool, ...]:
         other = RECIPES[name].net
         has_same_estimator = bool(getattr(other, "estimator", 0)) == bool(
             getattr(net, "estimator", 0)
         )
-        return other.kind == net.kind, has_same_estimator, other.backbone == net.backbone
+        has_same_calibration = RECIPES[name].calibration == model.calibration
+        has_same_backbone = other.backbone == net.backbone
+        return other.kind == net.kind, has_same_estimator, has_same_backbone, has_same_calibration
 
-    return replace(get_recipe(max(RECIPES, key=compute_similarity)), net=net)
+    recipe = get_recipe(max(RECIPES, key=compute_similarity))
+    return replace(recipe, net=net, calibration=model.calibration)

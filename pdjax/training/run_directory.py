@@ -16,6 +16,7 @@ from flax import traverse_util
 
 from pdjax.errors import InputError
 from pdjax.models.base import Model
+from pdjax.models.experts import stack_experts
 from pdjax.models.registry import initialize_variables
 from pdjax.serialization import checkpoints, config, storage
 from pdjax.serialization.model_files import check_arrays, flatten_arrays
@@ -26,8 +27,6 @@ from pdjax.training.step import TrainState, create_train_state
 _LOG = logging.getLogger(__name__)
 _CONFIG_NAME = "config.json"
 _LOCK_NAME = ".pdjax.lock"
-# These fields of a network affect inference only.
-_INFERENCE_FIELDS = ("effective_halo", "calibration")
 _MAX_PARAMETER_COUNT = 2 * 10**8
 
 
@@ -45,6 +44,16 @@ def _compute_digest(model: Model | None) -> str:
         return "random"
     arrays = sorted(flatten_arrays(model.variables).items())
     return hashlib.sha256(b"".join(np.asarray(array).tobytes() for _, array in arrays)).hexdigest()
+
+
+def _adapt_initial_variables(init: Model, recipe: Recipe, key: jax.Array) -> dict[str, Any]:
+    """Copies a model without experts to each expert of `recipe`, and adds a random router."""
+    if init.net.expert_count > 1 or recipe.net.expert_count == 1:
+        return init.variables
+    random = flatten_arrays(initialize_variables(key, recipe.net))
+    router = {path: array for path, array in random.items() if "/router" in path}
+    arrays = flatten_arrays(stack_experts(init.variables, recipe.net.expert_count))
+    return traverse_util.unflatten_dict(arrays | router, sep="/")
 
 
 def _export_state(state: TrainState) -> dict[str, Any]:
@@ -107,14 +116,16 @@ class RunDirectory:
                     f"{self.path} has a checkpoint of a run that did not start from this init",
                     "out",
                 )
+            variables = _adapt_initial_variables(init, recipe, key)
             try:
-                check_arrays(init.variables, shapes)
+                check_arrays(variables, shapes)
             except InputError as error:
                 raise InputError(f"the init model does not fit the network: {error}") from None
         if self.checkpoint:
             return self._restore_state(self.checkpoint, recipe, data)
-        variables = init.variables if init else initialize_variables(key, recipe.net)
-        return create_train_state(recipe, variables)
+        return create_train_state(
+            recipe, variables if init else initialize_variables(key, recipe.net)
+        )
 
     def _restore_state(
         self, checkpoint: checkpoints.Checkpoint, recipe: Recipe, data: list[str]
@@ -124,7 +135,7 @@ class RunDirectory:
             old | {"data": checkpoint.data}, config.to_json(recipe) | {"data": data}
         )
         for change in changes:
-            if change.startswith("net.") and not any(name in change for name in _INFERENCE_FIELDS):
+            if change.startswith("net."):
                 raise InputError(f"{self.path} has a different architecture ({change})", "out")
         template = create_train_state(recipe, state["average"])
         try:

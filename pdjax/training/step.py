@@ -8,17 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pdjax.data.patch_sampler import Patches
 from pdjax.errors import InputError
 from pdjax.models.backbones.base import DEVICE_AXIS, ForwardOptions
+from pdjax.models.configs import LossInputs
+from pdjax.models.experts import select_expert, stack_experts, store_expert
 from pdjax.noise.distributions import Example, NoiseDistribution, build_example
+from pdjax.noise.sampling import select_index
 from pdjax.ops.fusion import materialize
 from pdjax.tiling.host_image import to_unit_range
 from pdjax.training.recipe import Recipe
 
 # Early in a run, the moving average spans this fraction of the steps, and forgets the start.
 _EMA_WARMUP_FRACTION = 0.1
+_GOLDEN_RATIO_FRACTION = (5**0.5 - 1) / 2
 
 
 class TrainState(NamedTuple):
@@ -35,7 +40,13 @@ TrainStep = Callable[[TrainState, Patches, Any], tuple[TrainState, jax.Array]]
 
 def create_train_state(recipe: Recipe, variables: dict[str, Any]) -> TrainState:
     """Returns the state at step 0, as NumPy arrays."""
-    optimizer_state = jax.jit(recipe.optimizer.build_transformation().init)(variables["params"])
+    optimizer, expert_count = recipe.optimizer.build_transformation(), recipe.net.expert_count
+
+    @jax.jit
+    def initialize_optimizer(params: Any) -> Any:
+        return stack_experts(optimizer.init(select_expert(params, expert_count, 0)), expert_count)
+
+    optimizer_state = initialize_optimizer(variables["params"])
     return jax.device_get(TrainState(jnp.int32(0), variables, variables, optimizer_state))
 
 
@@ -61,24 +72,42 @@ def replicate_state(state: TrainState, devices: Sequence[Any]) -> TrainState:
     return replicate(state, np.zeros(len(devices) // jax.process_count()))
 
 
-def shard_batch(patches: Patches, devices: Sequence[Any]) -> Patches:
-    """Reshapes this host's patches to (local device count, N, ...)."""
-    local_count = len(devices) // jax.process_count()
-    return jax.tree.map(lambda x: x.reshape(local_count, -1, *x.shape[1:]), patches)
+def get_local_devices(devices: Sequence[Any]) -> list[Any]:
+    """Returns those of `devices` that belong to this process."""
+    return [device for device in devices if device.process_index == jax.process_index()]
+
+
+def join_shards(shards: Sequence[Patches], local_devices: Sequence[Any]) -> Patches:
+    """Joins arrays (1, N, ...), one on each device, to the input of a step, without a copy."""
+    sharding = NamedSharding(Mesh(local_devices, DEVICE_AXIS), PartitionSpec(DEVICE_AXIS))
+
+    def join_arrays(*arrays: jax.Array) -> jax.Array:
+        shape = len(arrays), *arrays[0].shape[1:]
+        return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+    return jax.tree.map(join_arrays, *shards)
 
 
 @jax.jit(static_argnums=(0, 3))
 def generate_examples(
-    noise: NoiseDistribution, keys: jax.Array, patches: Patches, platform: str
+    noise: NoiseDistribution,
+    keys: jax.Array,
+    patches: Patches,
+    platform: str,
+    component_index: jax.Array | None = None,
 ) -> Example:
     """Adds noise, from one of `keys`, to each patch that has no real noisy counterpart.
 
-    On the `platform` "cpu", a loop skips the stages that an example does not use.
+    On the `platform` "cpu", a loop skips the stages that an example does not use. A
+    `component_index` restricts all examples to that component of `noise`.
     """
 
     def generate_example(key: jax.Array, clean: Any, noisy: Any, is_paired: Any) -> Example:
         clean = to_unit_range(clean)
-        result = noise(key, clean)
+        if component_index is None:
+            result = noise(key, clean)
+        else:
+            result = noise.sample_component(key, clean, component_index)
         example = result if isinstance(result, Example) else build_example(result, clean)
         chex.assert_equal_shape([example.noisy, example.clean, clean])
         if noisy is None:
@@ -103,48 +132,62 @@ def derive_example_keys(step_key: jax.Array, local_batch_size: int) -> jax.Array
     )
 
 
+def select_expert_index(recipe: Recipe, step: jax.Array, has_pairs: bool) -> jax.Array:
+    """Returns the expert that `step` trains on its component of the noise.
+
+    Multiples of the golden ratio spread each expert's steps evenly. Real pairs train the first.
+    """
+    probabilities = (1,) if has_pairs else recipe.noise.component_probabilities
+    uniform = step.astype(jnp.uint32) * np.uint32(_GOLDEN_RATIO_FRACTION * 2**32) / 2.0**32
+    return select_index(uniform, probabilities).clip(max=recipe.net.expert_count - 1)
+
+
 def build_train_step(recipe: Recipe, devices: Sequence[Any]) -> TrainStep:
     """Returns a function from (state, sharded patches, the run's step count) to (state, loss).
 
     It donates the state. The step count is an argument, so extending a run needs no compilation.
     """
     optimizer = recipe.optimizer.build_transformation()
-    options = ForwardOptions(train=True, dtype=recipe.resolve_dtype())
+    expert_count = recipe.net.expert_count
+    forward_options = ForwardOptions(train=True, dtype=recipe.resolve_dtype())
 
     def map_frozen(function: Callable[[jax.Array], jax.Array], params: Any) -> Any:
         return jax.tree.map_with_path(
-            lambda path, leaf: leaf if recipe.is_trainable(path) else function(leaf), params
+            lambda path, leaf: leaf if recipe.objective.is_trainable(path) else function(leaf),
+            params,
         )
-
-    def compute_network_loss(net: Any, batch: Example, keys: jax.Array) -> jax.Array:
-        if recipe.trainable == "classifier":
-            return net.compute_classifier_loss(batch, keys)
-        return net.compute_loss(batch, keys, recipe.reduce_loss, options)
 
     def train_step(state: TrainState, patches: Patches, step_count: Any) -> Any:
         step_key = jax.random.fold_in(jax.random.key(recipe.seed), state.step)
         noise_keys, loss_keys = derive_example_keys(step_key, len(patches.clean))
-        batch = generate_examples(recipe.noise, noise_keys, patches, devices[0].platform)
+        index = select_expert_index(recipe, state.step, patches.noisy is not None)
+        component_index = index if expert_count > 1 else None
+        batch = generate_examples(
+            recipe.noise, noise_keys, patches, devices[0].platform, component_index
+        )
+        stacked = state.variables, state.optimizer
+        variables, optimizer_state = select_expert(stacked, expert_count, index)
 
         def compute_loss(params: Any) -> Any:
             return recipe.net.apply(
-                {**state.variables, "params": map_frozen(jax.lax.stop_gradient, params)},
-                *(batch, loss_keys),
-                method=compute_network_loss,
+                {**variables, "params": map_frozen(jax.lax.stop_gradient, params)},
+                LossInputs(batch, loss_keys, forward_options, index),
+                method=lambda net, inputs: recipe.objective.compute_loss(net, inputs),
                 mutable="batch_stats",
                 rngs={"dropout": jax.random.fold_in(loss_keys[0], 2)},
             )
 
-        params = state.variables["params"]
+        params = variables["params"]
         (loss, statistics), gradients = jax.value_and_grad(compute_loss, has_aux=True)(params)
         loss, gradients = jax.lax.pmean((loss, gradients), DEVICE_AXIS)
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
+        updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
         learning_rate = recipe.optimizer.compute_learning_rate(state.step, step_count)
         params = optax.tree.add_scale(params, learning_rate, map_frozen(jnp.zeros_like, updates))
-        variables = {**state.variables, **statistics, "params": params}
+        updated = {**variables, **statistics, "params": params}, optimizer_state
+        new_variables, optimizer_state = store_expert(stacked, expert_count, index, updated)
         weight = jnp.maximum(1 - recipe.ema_decay, 1 / (1 + _EMA_WARMUP_FRACTION * state.step))
-        average: Any = optax.incremental_update(variables, state.average, weight)
-        return TrainState(state.step + 1, variables, average, optimizer_state), loss
+        average: Any = optax.incremental_update(new_variables, state.average, weight)
+        return TrainState(state.step + 1, new_variables, average, optimizer_state), loss
 
     return jax.pmap(
         train_step,

@@ -12,6 +12,7 @@ from jax.experimental import multihost_utils
 # The first steps include compilation, so they do not count towards the measured speed.
 _UNTIMED_STEP_COUNT = 20
 _PLANNING_INTERVAL = 20
+_SIGNAL_EXCHANGE_INTERVAL = 50
 
 
 class TrainingInterrupted(KeyboardInterrupt):
@@ -41,6 +42,16 @@ def record_signals() -> Iterator[list[int]]:
 def compute_max_over_hosts(value: int) -> int:
     """Returns the largest `value` of any process. It is also a barrier."""
     return int(multihost_utils.process_allgather(value).max()) if jax.process_count() > 1 else value
+
+
+def agree_on_signal(received: list[int], step: int) -> int:
+    """Returns the signal on which all processes stop after `step`, or 0.
+
+    An all-gather empties the queue of steps, so several processes exchange signals only rarely.
+    """
+    if jax.process_count() > 1 and step % _SIGNAL_EXCHANGE_INTERVAL:
+        return 0
+    return compute_max_over_hosts(max(received, default=0))
 
 
 class StepPlanner:

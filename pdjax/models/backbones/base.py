@@ -23,10 +23,12 @@ class ForwardOptions:
     Attributes:
         train: whether BatchNorm updates its statistics and dropout is active.
         dtype: of the arithmetic. Parameters are float32.
+        winograd: whether a U-Net on a CPU uses Winograd's algorithm.
     """
 
     train: bool = False
     dtype: Any = jnp.float32
+    winograd: bool = True
 
 
 class Backbone(nn.Module):

@@ -16,7 +16,6 @@ from pdjax.ops.fusion import materialize
 _DEFAULT_SCALE = 0.2
 _MAX_LEVELS = 6
 _MAX_BLOCKS = 16
-_MAX_HALO = 1024
 # Initial standard deviations, relative to fan-in scaling.
 _RESIDUAL_GAIN, _UPSAMPLING_GAIN, _HEAD_GAIN = 0.3, 0.5, 0.02
 
@@ -30,17 +29,11 @@ class UNet(Backbone):
     Attributes:
         widths: the number of channels at each level.
         blocks: the number of residual blocks on each side of each level; at the last, in total.
-        effective_halo: a halo, measured on trained weights, that changes no output by more than
-            one 8-bit level. None uses the receptive field, which is exact and slower.
-        winograd: whether inference on a CPU uses Winograd's algorithm, as training always does.
-            It runs faster, and takes over twice as long to compile.
     """
 
     kind: ClassVar[str] = "unet"
     widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=_MAX_LEVELS)] = (32, 64, 96)
     blocks: tuple[Annotated[int, Field(ge=0, le=_MAX_BLOCKS)], ...] = (1, 1, 2)
-    effective_halo: Annotated[int, Field(ge=0, le=_MAX_HALO)] | None = None
-    winograd: bool = True
 
     def __post_init__(self) -> None:
         if len(self.widths) != len(self.blocks):
@@ -52,16 +45,12 @@ class UNet(Backbone):
         return 2 ** len(self.widths)
 
     @property
-    def receptive_field_radius(self) -> int:
-        """No output depends on a more distant input."""
+    def halo(self) -> int:
+        """The radius of the receptive field."""
         layer_counts = [4 * count for count in self.blocks[:-1]] + [2 * self.blocks[-1]]
         radius = sum(count * 2 ** (level + 1) for level, count in enumerate(layer_counts))
         # The first and last convolutions, one local mean, and a pixel's offset in its cell.
         return radius + 6 + self.size_multiple
-
-    @property
-    def halo(self) -> int:
-        return self.receptive_field_radius if self.effective_halo is None else self.effective_halo
 
     @nn.compact
     def __call__(
@@ -76,14 +65,14 @@ class UNet(Backbone):
         if scale is None:
             scale = jnp.full_like(image[..., :1], _DEFAULT_SCALE)
         chex.assert_equal_shape_prefix([image, scale], 3)
-        context = scale if condition is None else jnp.concatenate([scale, condition], -1)
-        image, context = (pad_to_multiple(x, self.size_multiple) for x in (image, context))
+        side_inputs = scale if condition is None else jnp.concatenate([scale, condition], -1)
+        image, side_inputs = (pad_to_multiple(x, self.size_multiple) for x in (image, side_inputs))
 
         def convolve(
-            x: jax.Array, features: int, size: int, name: str, gain: float = 1
+            x: jax.Array, features: int, size: int, name: str, initial_scale: float = 1
         ) -> jax.Array:
-            settings = {"dtype": options.dtype, "winograd": self.winograd or options.train}
-            return Convolution(features, size, gain**2, name=name, **settings)(x)
+            settings = {"dtype": options.dtype, "winograd": options.winograd}
+            return Convolution(features, size, initial_scale**2, name=name, **settings)(x)
 
         def apply_blocks(x: jax.Array, level: int, side: str) -> jax.Array:
             for i in range(self.blocks[level]):
@@ -93,10 +82,10 @@ class UNet(Backbone):
 
         skips: list[jax.Array] = []
         for level, features in enumerate(self.widths):
-            cells, context = materialize((space_to_depth(image), context[:, ::2, ::2]))
+            cells, side_inputs = materialize((space_to_depth(image), side_inputs[:, ::2, ::2]))
             image, mean = compute_cell_means(cells)
-            detail = materialize((cells - jnp.tile(mean, 4)) / context[..., :1])
-            inputs = [detail, 2 * mean - 1, context[..., 1:], *map(space_to_depth, skips[-1:])]
+            detail = materialize((cells - jnp.tile(mean, 4)) / side_inputs[..., :1])
+            inputs = [detail, 2 * mean - 1, side_inputs[..., 1:], *map(space_to_depth, skips[-1:])]
             x = jnp.concatenate([part.astype(options.dtype) for part in inputs], -1)
             x = convolve(x, features, 1 if skips else 3, f"in{level}")
             skips.append(apply_blocks(x, level, "down"))

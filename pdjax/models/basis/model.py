@@ -1,7 +1,7 @@
 """Inference with the basis method."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,13 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from pdjax.errors import InputError
-from pdjax.models.base import GUIDE_FACTOR, ImageContext, Model, Network
+from pdjax.models.base import GUIDE_FACTOR, ImageContext, Model
 from pdjax.models.basis import impulse_gate
+from pdjax.models.basis.calibration import BasisCalibration
 from pdjax.models.basis.network import BasisNet
-from pdjax.models.basis.statistics import (
-    compute_map_guide,
-    compute_map_statistics,
-    select_image_stride,
-)
+from pdjax.models.basis.objective import BasisObjective
+from pdjax.models.basis.statistics import NoiseMapGuide, plan_map_statistics, plan_stride
+from pdjax.models.configs import Calibration, Network, Objective
 from pdjax.noise.synthetic import MAX_RATIO, MAX_SIGMA, noise_maps
 from pdjax.ops.filters import upsample_nearest
 from pdjax.ops.sharding import map_batch_shards
@@ -28,48 +27,60 @@ from pdjax.ops.validation import (
     check_sigma,
     check_static_integer,
 )
+from pdjax.pixel_shuffle.histograms import compute_level_histogram, compute_smooth_level_histogram
 from pdjax.pixel_shuffle.refinement import Variant, refine_at_stride
-from pdjax.pixel_shuffle.stride import compute_level_histogram, compute_smooth_level_histogram
 from pdjax.pixel_shuffle.sub_images import split_sub_images
-from pdjax.tiling.host_image import HostImage
+from pdjax.tiling.statistics import Plan
 
 _MAX_TILED_STRIDE = 8
 
 
 class BasisContext(ImageContext):
-    """`flat_maps` are those of Eq. 6, and `known_maps` are the user's levels: (2C,) each."""
+    """`max_maps` are the maximum of Eq. 6, and `known_maps` are the user's levels: (2C,) each."""
 
     stride: int = struct.field(pytree_node=False)
     variant: Variant = struct.field(pytree_node=False)
     blend: ArrayLike | None
-    flat_maps: ArrayLike | None
+    max_maps: ArrayLike | None
     known_maps: np.ndarray | None
 
 
 @jax.jit
 def _estimate_maps(image: jax.Array, model: Model) -> jax.Array:
-    maps = model.apply_network(model.to_batch(image), method="estimate_maps")
+    batch, rule = model.to_batch(image), model.calibration.outlier_rule
+    maps = model.apply_network(batch, method="estimate_maps")
+    if rule:
+        maps = rule.mark_cells(batch, maps, model.net.estimator.output_cell_size)
     return model.from_batch(maps.clip(0, 1), image, group_count=2)
 
 
 @jax.jit
 def _denoise(image: jax.Array, model: Model, maps: jax.Array | None) -> jax.Array:
-    maps = _estimate_maps(image, model) if maps is None else maps
-    maps = jnp.broadcast_to(maps, (*image.shape[:-1], 2 * image.shape[-1]))
-    noise = model.apply_network(model.to_batch(image), model.to_batch(maps, group_count=2))
-    return model.subtract_noise(image, noise)
+    def denoise_mapped(mapped: jax.Array, scale: Any) -> jax.Array:
+        if maps is None:
+            full_maps = _estimate_maps(mapped, model)
+        else:
+            shape = *image.shape[:-1], 2 * image.shape[-1]
+            sigma, ratio = jnp.split(jnp.broadcast_to(maps, shape), 2, -1)
+            full_maps = jnp.concatenate([sigma / scale, ratio], -1)
+        arguments = model.to_batch(mapped), model.to_batch(full_maps, group_count=2)
+        return model.subtract_noise(mapped, model.apply_network(*arguments))
+
+    return model.denoise_in_unit_range(denoise_mapped, image)
 
 
 class BasisModel(Model):
     network_class: ClassVar[type[Network]] = BasisNet
+    objective_class: ClassVar[type[Objective]] = BasisObjective
+    calibration_class: ClassVar[type[Calibration]] = BasisCalibration
 
     @property
     def options(self) -> tuple[str, ...]:
         return ("stride", "blend", "variant", "sigma", "impulse")
 
     @property
-    def stride_2_threshold(self) -> float:
-        return self.net.stride_2_threshold
+    def stride_thresholds(self) -> tuple[float, ...]:
+        return self.calibration.stride_thresholds
 
     def __call__(
         self,
@@ -117,16 +128,16 @@ class BasisModel(Model):
 
     def compute_level_histogram(self, maps: jax.Array, where: ArrayLike = True) -> jax.Array:
         """Returns the histograms of Eq. 5, (..., C, 10), of E's `maps` at the pixels `where`."""
-        if not self.net.smooth_histogram:
+        if (kernel_sigma := self.calibration.histogram_kernel_sigma) is None:
             return compute_level_histogram(maps, jnp.asarray(where))
         step = self.net.estimator.output_cell_size
-        cells = (x[..., ::step, ::step, :] for x in (maps, jnp.atleast_3d(where)))
-        return compute_smooth_level_histogram(*cells)
+        cells, is_valid = (x[..., ::step, ::step, :] for x in (maps, jnp.atleast_3d(where)))
+        return compute_smooth_level_histogram(cells, is_valid, kernel_sigma)
 
     def compute_flat_maps(self, max_maps: ArrayLike) -> jax.Array:
         """Returns the maps of Eq. 6's smoother pass, from the maximum of E's maps, (..., 2C)."""
         sigma, ratio = jnp.split(jnp.asarray(max_maps), 2, -1)
-        return jnp.concatenate([jnp.minimum(self.net.flat_sigma_gain * sigma, 1), ratio], -1)
+        return jnp.concatenate([(self.calibration.flat_sigma_gain * sigma).clip(max=1), ratio], -1)
 
     def check_options(self, **options: Any) -> None:
         if options.get("stride", "auto") != "auto":
@@ -137,42 +148,56 @@ class BasisModel(Model):
         check_sigma(options.get("sigma", 0), MAX_SIGMA, scalar=True)
         check_range(options.get("impulse", 0), "impulse", 0, self.net.max_ratio, scalar=True)
 
-    def compute_image_context(self, image: HostImage, **options: Any) -> BasisContext:
+    def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[BasisContext]:
         net, blend = self.net, options.get("blend") or None
         stride = options.get("stride", "auto")
-        stride = select_image_stride(self, image) if stride == "auto" else int(stride)
-        known_maps = flat_maps = None
-        if options.keys() & {"sigma", "impulse"}:
-            levels = options.get("sigma", 0) / MAX_SIGMA, options.get("impulse", 0) / net.max_ratio
-            known_maps = np.repeat(levels, image.pixels.shape[-1]).astype(np.float32)
-            flat_maps = self.compute_flat_maps(known_maps) if blend else None
-        elif blend:
-            flat_maps = self.compute_flat_maps(compute_map_statistics(self, image, stride).maximum)
+        stride = (yield from plan_stride(self)) if stride == "auto" else int(stride)
         gate_multiple = impulse_gate.SIZE_MULTIPLE if net.gate_width else 1
         multiple = math.lcm(net.backbone.size_multiple, net.estimator.size_multiple, gate_multiple)
-        is_constant_on_guide_cells = net.estimator.output_cell_size % GUIDE_FACTOR == 0
-        needs_guide = is_constant_on_guide_cells and stride > 1 and known_maps is None
+        known_maps = max_maps = guide = None
+        if options.keys() & {"sigma", "impulse"}:
+            levels = options.get("sigma", 0) / MAX_SIGMA, options.get("impulse", 0) / net.max_ratio
+            known_maps = max_maps = np.repeat(levels, shape[-1]).astype(np.float32)
+        elif blend:
+            max_maps = (yield from plan_map_statistics(self, stride)).maximum
+        if net.estimator.output_cell_size % GUIDE_FACTOR == 0 and stride > 1 and known_maps is None:
+            guide = yield NoiseMapGuide(
+                self,
+                stride,
+                halo=stride * net.estimator.halo,
+                size_multiple=stride * multiple,
+                output_step=GUIDE_FACTOR,
+            )
+        denoiser_halo = self.calibration.get_halo(net.backbone) + net.gate_halo
         return BasisContext(
             # The receptive field of both passes is larger, but adds far less than an 8-bit level.
-            halo=max(stride * net.denoiser_halo, net.denoiser_halo + net.estimator.halo),
+            halo=max(stride * denoiser_halo, denoiser_halo + net.estimator.halo),
             size_multiple=stride * multiple,
-            guide=compute_map_guide(self, image, stride, stride * multiple)
-            if needs_guide
-            else None,
+            guide=guide,
             stride=stride,
             variant=options.get("variant", "full"),
             blend=None if blend is None else np.float32(blend),
-            flat_maps=flat_maps,
+            max_maps=max_maps,
             known_maps=known_maps,
         )
 
     def denoise_tile(self, tile: jax.Array, context: BasisContext) -> jax.Array:
-        def denoise(image: jax.Array, maps: Any = context.known_maps) -> jax.Array:
-            return _denoise(image, self, maps)
-
         maps = context.guide
         if maps is not None:
             maps = upsample_nearest(split_sub_images(maps, context.stride), GUIDE_FACTOR)
-        return refine_at_stride(
-            denoise, tile, context.stride, context.blend, context.variant, context.flat_maps, maps
-        )
+        denoiser = _TileDenoiser(self, context.known_maps)
+        settings = context.stride, context.blend, context.variant, context.max_maps
+        return refine_at_stride(denoiser, tile, *settings, maps)
+
+
+class _TileDenoiser(NamedTuple):
+    """A model whose passes default to the user's `known_maps`, if there are any."""
+
+    model: BasisModel
+    known_maps: np.ndarray | None
+
+    def __call__(self, image: jax.Array, maps: Any = None) -> jax.Array:
+        return _denoise(image, self.model, self.known_maps if maps is None else maps)
+
+    def compute_flat_maps(self, max_maps: ArrayLike) -> jax.Array:
+        return self.model.compute_flat_maps(max_maps)

@@ -5,7 +5,6 @@ levels of blocks from all over the image, each with an uncertainty, and the esti
 for each brightness. Flat blocks have the lowest uncertainty, so they determine the profile.
 """
 
-import math
 from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 
 from pdjax.models.backbones.base import OptionalWidth
 from pdjax.models.texture import noise_profile as profiles
+from pdjax.models.texture.calibration import TextureCalibration
 from pdjax.models.texture.noise_profile import LEVEL_FLOOR, NoiseProfile
 from pdjax.ops.color import to_luma_plane, to_ycbcr
 from pdjax.ops.convolution import convolve_cells
@@ -29,8 +29,6 @@ _MEAN_RESPONSE_MAGNITUDE = 0.7
 MIN_ACTIVITY_WEIGHT = 1e-4
 _MIN_BRIGHTNESS_WEIGHT = 1e-3
 _SCALE_PER_LEVEL, _SCALE_FLOOR = 2.5, 4 / 255
-# 8-bit rounding stays below this log level.
-_ROUNDING_LOG_LEVEL = math.log(LEVEL_FLOOR) - profiles.LOG_TYPICAL_LEVEL + 0.55
 
 
 class BlockNoiseEstimates(NamedTuple):
@@ -53,12 +51,20 @@ class BlockNoiseEstimates(NamedTuple):
     features: jax.Array
 
 
+class ImageEstimates(NamedTuple):
+    """For N images: the logit of noise, `NoiseProfile.variation`, and the logits of K experts."""
+
+    noise_logit: jax.Array
+    variation: jax.Array
+    expert_logits: jax.Array
+
+
 class Conditioning(NamedTuple):
-    """A profile at each pixel: a backbone's `condition` and `scale`, and the residual's `gain`."""
+    """A profile at each pixel: a backbone's `condition` and `scale`, and the residual's factor."""
 
     condition: jax.Array
     scale: jax.Array
-    gain: jax.Array
+    residual_factor: jax.Array
 
 
 class _PatternFeatures(nn.Module):
@@ -129,17 +135,6 @@ def pool_block_estimates(estimates: BlockNoiseEstimates) -> jax.Array:
     return (weights * estimates.log_levels[..., None, :]).sum(-3) / weights.sum(-3)
 
 
-def compute_level_loss(estimates: BlockNoiseEstimates, true_log_levels: jax.Array) -> jax.Array:
-    """Returns the Laplace negative log-likelihood of each image's levels, (N,)."""
-    error = jnp.abs(estimates.log_levels - true_log_levels) / estimates.laplace_scale
-    return (error + jnp.log(estimates.laplace_scale)).mean((-2, -1))
-
-
-def exceeds_rounding_noise(log_levels: jax.Array) -> jax.Array:
-    """Returns whether blocks with `log_levels`, (..., B, LEVEL_COUNT), are noisy, (...)."""
-    return log_levels[..., profiles.FINE_BANDS].mean((-2, -1)) >= _ROUNDING_LOG_LEVEL
-
-
 def amplify_backbone_scale(scale: jax.Array, gain: jax.Array) -> jax.Array:
     """Returns the scale for levels that are `gain` times those of `scale`."""
     return (scale - _SCALE_FLOOR) * gain + _SCALE_FLOOR
@@ -167,14 +162,14 @@ class NoiseEstimator(nn.Module):
         """Processes each of `blocks`, (..., B, BLOCK_SIZE, BLOCK_SIZE, C), independently."""
         raise NotImplementedError
 
-    def estimate_profile(self, estimates: BlockNoiseEstimates) -> NoiseProfile:
+    def classify_images(self, estimates: BlockNoiseEstimates) -> ImageEstimates:
         """Combines the estimates of each image's blocks."""
         raise NotImplementedError
 
-    def compute_loss(
-        self, noisy: BlockNoiseEstimates, true_log_levels: jax.Array, clean: BlockNoiseEstimates
-    ) -> jax.Array:
-        """Returns a scalar loss. `clean` has the same images without noise."""
+    def estimate_profile(
+        self, estimates: BlockNoiseEstimates, calibration: TextureCalibration
+    ) -> NoiseProfile:
+        """Returns the calibrated decision for each image."""
         raise NotImplementedError
 
     def compute_conditioning(

@@ -15,8 +15,6 @@ from pdjax.models.texture.noise_profile import FINE_BANDS, interpolate_by_bright
 from pdjax.ops.blocks import BLOCK_SIZE, select_block_indices
 
 _SMOOTHING_SIGMA = 1.5  # In units of the distance between sampled blocks.
-# The precision of the prior that the gain is 1. It decides where blocks are uncertain.
-_PRIOR_PRECISION = 50
 _MAX_LOG_GAIN = 1.5
 
 
@@ -37,13 +35,16 @@ def _compute_smoothing_matrix(length: int, array_module: Any) -> Any:
     return array_module.exp(-0.5 * (offsets / spacing / _SMOOTHING_SIGMA) ** 2).astype("float32")
 
 
-def interpolate_log_gain(deviations: Any, height: int, width: int, array_module: Any = jnp) -> Any:
+def interpolate_log_gain(
+    deviations: Any, height: int, width: int, prior_precision: float, array_module: Any = jnp
+) -> Any:
     """Smooths the result of `compute_block_deviations` for images of this size.
 
     Args:
         deviations: (N, B, 2), possibly padded along B.
         height: of the images.
         width: of the images.
+        prior_precision: of the prior that the gain is 1. It decides where blocks are uncertain.
         array_module: `numpy` avoids a compilation for each image size.
 
     Returns:
@@ -55,4 +56,4 @@ def interpolate_log_gain(deviations: Any, height: int, width: int, array_module:
         rows @ deviations[:, : grid_shape[1] * grid_shape[2], i].reshape(grid_shape) @ columns.T
         for i in range(2)
     )
-    return (total / (precision + _PRIOR_PRECISION)).clip(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)[..., None]
+    return (total / (precision + prior_precision)).clip(-_MAX_LOG_GAIN, _MAX_LOG_GAIN)[..., None]

@@ -9,22 +9,23 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pdjax.errors import InputError
-from pdjax.models.base import GUIDE_FACTOR, ImageContext, Model, Network
-from pdjax.models.texture.estimation import estimate_batch_noise, estimate_host_noise
+from pdjax.models.base import GUIDE_FACTOR, ImageContext, Model
+from pdjax.models.configs import Calibration, Network, Objective
+from pdjax.models.experts import blend_experts
+from pdjax.models.texture import statistics
+from pdjax.models.texture.calibration import TextureCalibration
 from pdjax.models.texture.local_gain import interpolate_log_gain
-from pdjax.models.texture.network import Guide, TextureNet
+from pdjax.models.texture.network import Guide, TextureNet, downscale_for_guide
 from pdjax.models.texture.noise_profile import NoiseProfile
+from pdjax.models.texture.objective import TextureObjective
 from pdjax.noise.synthetic import MAX_SIGMA
 from pdjax.ops.color import from_ycbcr, to_luma
 from pdjax.ops.fusion import materialize
+from pdjax.ops.local_means import restore_local_means
 from pdjax.ops.range_transform import normalize_range
 from pdjax.ops.sharding import map_batch_shards
 from pdjax.ops.validation import check_range, check_sigma
-from pdjax.ops.working_space import WorkingSpace
-from pdjax.tiling.block_sampling import sample_blocks
-from pdjax.tiling.host_image import HostImage, to_working_space
-from pdjax.tiling.tiles import stitch_tiles
-from pdjax.utils.trace_cache import jit_with_trace_cache
+from pdjax.tiling.statistics import Plan
 
 
 class TextureContext(ImageContext):
@@ -32,12 +33,10 @@ class TextureContext(ImageContext):
     texture: ArrayLike
 
 
-def _add_batch_axis(profile: NoiseProfile) -> NoiseProfile:
-    return NoiseProfile(profile.levels[None], profile.variation[None], profile.confidence[None])
-
-
 class TextureModel(Model):
     network_class: ClassVar[type[Network]] = TextureNet
+    objective_class: ClassVar[type[Objective]] = TextureObjective
+    calibration_class: ClassVar[type[Calibration]] = TextureCalibration
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -59,44 +58,59 @@ class TextureModel(Model):
         if options.keys() >= {"sigma", "noise_profile"}:
             raise InputError("sigma and noise_profile cannot be combined")
 
-    def compute_image_context(self, image: HostImage, **options: Any) -> TextureContext:
+    def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[TextureContext]:
         net, profile, guide = self.net, None, Guide()
         backbones = [backbone for backbone in (net.backbone, net.siamese) if backbone]
-        halo = max(backbone.halo for backbone in backbones)
+        halo = max(map(self.calibration.get_halo, backbones))
         multiples = [backbone.size_multiple for backbone in backbones]
         if net.estimator:
             halo += net.estimator.halo
             multiples.append(net.estimator.size_multiple)
-            profile, deviations = estimate_host_noise(self, sample_blocks(image), image.space)
-            profile = options.get("noise_profile", profile)
+            own_profile, deviations = yield from statistics.plan_noise_estimate(self)
+            profile = options.get("noise_profile", own_profile)
+            if np.shape(profile.expert_weights) != np.shape(own_profile.expert_weights):
+                profile = profile.replace(expert_weights=own_profile.expert_weights)
             if "sigma" in options:
                 profile = jax.device_get(profile.with_sigma(options["sigma"]))
                 deviations = np.zeros_like(deviations)
             if profile.has_noise and net.uses_guide:
-                guide = self._compute_guide(image, profile, deviations)
+                guide = yield from self._plan_guide(shape, profile, deviations)
         return TextureContext(
             halo=halo,
             size_multiple=math.lcm(*multiples),
             is_identity=profile is not None and not profile.has_noise,
             guide=guide,
+            clipping=self._compute_clipping(profile),
             noise_profile=profile,
             texture=np.float32(options.get("texture", 1)),
         )
 
-    def _compute_guide(self, image: HostImage, profile: NoiseProfile, deviations: Any) -> Guide:
-        height, width, _ = image.pixels.shape
-        log_gain = interpolate_log_gain(deviations, height, width, np)[0]
-        coarse = self.net.coarse_backbone
+    def _plan_guide(
+        self, shape: tuple[int, ...], profile: NoiseProfile, deviations: np.ndarray
+    ) -> Plan[Guide]:
+        calibration, coarse = self.calibration, self.net.coarse_backbone
+        precision = calibration.local_gain_precision
+        log_gain = interpolate_log_gain(deviations[None], shape[0], shape[1], precision, np)[0]
         if coarse is None:
             return Guide(log_gain)
-        inputs = np.concatenate([image.downscale(GUIDE_FACTOR), log_gain], -1)
-        coarse_noise = stitch_tiles(
-            lambda pixels: self._predict_coarse_noise(pixels, image.space, profile),
-            HostImage(inputs),  # The guide must not depend on the user's tile size.
-            coarse.halo,
-            coarse.size_multiple,
+        coarse_noise = yield statistics.CoarseNoiseMap(
+            self,
+            profile,
+            halo=coarse.halo if calibration.coarse_halo is None else calibration.coarse_halo,
+            size_multiple=coarse.size_multiple,
+            input_factor=GUIDE_FACTOR,
+            side_input=log_gain,
         )
         return Guide(log_gain, coarse_noise)
+
+    def _compute_clipping(self, profile: NoiseProfile | None) -> Any:
+        """Returns `ImageContext.clipping`, for one profile or for each of a batch."""
+        by_expert = np.float32(self.calibration.clipping_by_expert)
+        if not by_expert.size:
+            return None
+        if profile is None or profile.expert_weights is None:
+            return by_expert.max()
+        return (profile.expert_weights * np.resize(by_expert, self.net.expert_count)).sum(-1)
 
     def denoise_tile(self, tile: jax.Array, context: TextureContext) -> jax.Array:
         if context.noise_profile is None:
@@ -104,52 +118,66 @@ class TextureModel(Model):
         transform = context.noise_profile.range_transform
         guide = jax.tree.map(lambda x: x[None], context.guide)
         noisy = normalize_range(tile, transform)
-        clean = self._denoise(noisy, _add_batch_axis(context.noise_profile), guide, context.texture)
+        profile = statistics.add_batch_axis(context.noise_profile)
+        clean = self._denoise(noisy, profile, guide, context.texture)
         if transform is None:
             return clean
         return tile + (transform.invert(clean) - transform.invert(noisy))
 
-    def denoise_tile_with_gain(self, tile: jax.Array, context: Any, gain: jax.Array) -> jax.Array:
-        """Amplifies the profile by `gain`. Luma has its own pass, which chroma cannot affect."""
+    def denoise_tile_amplified(self, tile: jax.Array, context: Any, strength: Any) -> jax.Array:
+        """Amplifies the profile. Luma has its own pass, which chroma's strength cannot affect."""
         if context.noise_profile is None:
-            return super().denoise_tile_with_gain(tile, context, gain)
+            return super().denoise_tile_amplified(tile, context, strength)
 
-        def denoise_amplified(pass_gain: jax.Array) -> jax.Array:
-            profile = context.noise_profile.amplify(pass_gain)
+        def denoise_at(factors: jax.Array) -> jax.Array:
+            profile = context.noise_profile.amplify(factors)
             return self.denoise_tile(tile, context.replace(noise_profile=profile))
 
-        luma_gain = jnp.full(2, gain[0])
-        clean = denoise_amplified(gain)
-        for_luma = jax.lax.cond(gain[0] == gain[1], lambda _: clean, denoise_amplified, luma_gain)
+        clean, luma_factors = denoise_at(strength), jnp.full(2, strength[0])
+        for_luma = jax.lax.cond(
+            strength[0] == strength[1], lambda _: clean, denoise_at, luma_factors
+        )
         return clean + to_luma(for_luma - clean)
 
     @jax.jit
     def _denoise(
-        self,
-        image: jax.Array,
-        profile: NoiseProfile | None,
-        guide: Guide,
-        texture: ArrayLike,
+        self, image: jax.Array, profile: NoiseProfile | None, guide: Guide, texture: ArrayLike
     ) -> jax.Array:
-        total, textured = self.apply_network(self.to_batch(image), profile, guide)
-        # Luma contributes equally to red, green and blue.
-        retained = materialize(textured[..., :1] * jnp.subtract(1, texture))
-        return self.subtract_noise(image, from_ycbcr(total) - retained)
+        batch = self.to_batch(image)
+
+        def predict_noise(expert: Any) -> jax.Array:
+            total, textured = self.apply_network(batch, profile, guide, expert=expert)
+            # Luma contributes equally to red, green and blue.
+            return from_ycbcr(total) - materialize(textured[..., :1] * jnp.subtract(1, texture))
+
+        weights = None if profile is None else profile.expert_weights
+        return self.subtract_noise(image, blend_experts(predict_noise, weights, batch))
+
+    def _estimate_guide(self, batch: jax.Array, profile: NoiseProfile, deviations: Any) -> Guide:
+        """Is `_plan_guide` for traced images, (N, H, W, C)."""
+        _, height, width, _ = batch.shape
+        precision = self.calibration.local_gain_precision
+        log_gain = interpolate_log_gain(deviations, height, width, precision)
+        if self.net.coarse_backbone is None:
+            return Guide(log_gain)
+        downscaled = downscale_for_guide(batch)
+        return Guide(log_gain, statistics.predict_coarse_noise(self, downscaled, profile, log_gain))
 
     @jax.jit
     def _denoise_blind(self, image: jax.Array, texture: ArrayLike) -> jax.Array:
-        profile, guide = None, Guide()
-        if self.net.estimator:
-            profile, deviations = estimate_batch_noise(self, self.to_batch(image))
-            if self.net.uses_guide:
-                guide = Guide(interpolate_log_gain(deviations, *image.shape[-3:-1]))
-        return self._denoise(image, profile, guide, texture)
+        def denoise_mapped(mapped: jax.Array, scale: Any) -> jax.Array:
+            profile, guide = None, Guide()
+            if self.net.estimator:
+                statistic = statistics.NoiseStatistic(self)
+                profile, deviations = statistic.unpack(statistic.compute_for_batch(mapped))
+                if self.net.uses_guide:
+                    guide = self._estimate_guide(self.to_batch(mapped), profile, deviations)
+            clean = self._denoise(mapped, profile, guide, texture)
+            if (clipping := self._compute_clipping(profile)) is None:
+                return clean
+            pair = mapped.astype(jnp.float32), clean.astype(jnp.float32)
+            restored = restore_local_means(*pair, jnp.reshape(clipping, (-1, 1, 1, 1)))
+            return restored.clip(0, 1).astype(mapped.dtype)
 
-    @jit_with_trace_cache()
-    def _predict_coarse_noise(
-        self, inputs: jax.Array, space: WorkingSpace | None, profile: NoiseProfile
-    ) -> jax.Array:
-        """The last channel of `inputs` is the log gain, and the others are downscaled pixels."""
-        image = normalize_range(to_working_space(inputs[..., :-1], space), profile.range_transform)
-        arguments = self.to_batch(image), _add_batch_axis(profile), inputs[None, ..., -1:]
-        return self.apply_network(*arguments, method="predict_coarse_noise")[0]
+        batch = image.reshape(-1, *image.shape[-3:])
+        return self.denoise_in_unit_range(denoise_mapped, batch).reshape(image.shape)

@@ -70,12 +70,14 @@ class NoiseProfile(struct.PyTreeNode):
         variation: (...), the log factor by which local noise typically exceeds `levels`.
         confidence: (...), from 0 for a noise-free image to 1. It scales what is removed.
         range_transform: the stretch after which `levels` apply, if the data needed one.
+        expert_weights: (..., K), how much each of a model's K sets of weights suits this noise.
     """
 
     levels: jax.Array
     variation: jax.Array
     confidence: jax.Array
     range_transform: RangeTransform | None = None
+    expert_weights: jax.Array | None = None
 
     @property
     def has_noise(self) -> bool:
@@ -99,9 +101,9 @@ class NoiseProfile(struct.PyTreeNode):
         bands = jnp.reshape(self.levels, (*self.levels.shape[:-1], BAND_COUNT, 2))
         return _SIGMA_PER_LEVEL * jnp.linalg.norm(bands, axis=-2) / self._compute_slopes()
 
-    def amplify(self, gain: jax.Array) -> "NoiseProfile":
-        """Multiplies the luma and the chroma levels by `gain`, (2,)."""
-        return self.replace(levels=self.levels * jnp.tile(gain, BAND_COUNT))
+    def amplify(self, factors: jax.Array) -> "NoiseProfile":
+        """Multiplies the luma and the chroma levels by `factors`, (2,)."""
+        return self.replace(levels=self.levels * jnp.tile(factors, BAND_COUNT))
 
     @jax.jit
     def with_sigma(self, sigma: ArrayLike) -> "NoiseProfile":

@@ -1,74 +1,82 @@
-"""Runs the noise estimator of a texture model, on a batch or on a host image's blocks."""
+"""The whole-image statistics that the texture method requests."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from pdjax.models.base import Model
+from pdjax.models.experts import blend_experts
 from pdjax.models.texture.block_estimator import BlockNoiseEstimates
 from pdjax.models.texture.local_gain import compute_block_deviations
 from pdjax.models.texture.noise_profile import NoiseProfile
-from pdjax.ops.blocks import extract_blocks
+from pdjax.ops.blocks import BlockStatistic
 from pdjax.ops.range_transform import RangeTransform, normalize_range
-from pdjax.ops.working_space import WorkingSpace
-from pdjax.tiling.arrays import to_float
-from pdjax.tiling.block_sampling import map_blocks
-from pdjax.tiling.host_image import to_working_space
-from pdjax.tiling.range_estimation import estimate_range_transform, is_8_bit
-from pdjax.utils.trace_cache import jit_with_trace_cache
+from pdjax.tiling.range_estimation import RangeStatistic
+from pdjax.tiling.statistics import MapStatistic, Plan
 
-NoiseEstimate = tuple[NoiseProfile, jax.Array | np.ndarray]
+NoiseEstimate = tuple[NoiseProfile, Any]
 """A profile, and the result of `compute_block_deviations`."""
 
 
-def _apply_estimator(model: Model, method: str, argument: Any) -> Any:
-    variables = {"params": model.variables["params"]["estimator"]}
-    return model.net.estimator.apply(variables, argument, method=method)
+class NoiseStatistic(BlockStatistic):
+    """The noise of an image after `range_transform`; `unpack` gives a `NoiseEstimate`."""
+
+    model: Any
+    range_transform: RangeTransform | None = None
+
+    def _apply_estimator(self, method: str, *arguments: Any) -> Any:
+        variables = {"params": self.model.variables["params"]["estimator"]}
+        return self.model.net.estimator.apply(variables, *arguments, method=method)
+
+    def describe_blocks(self, blocks: jax.Array) -> dict[str, jax.Array]:
+        batch = self.model.to_batch(normalize_range(blocks, self.range_transform))
+        batch = batch.reshape(*blocks.shape[:-1], -1)
+        return self._apply_estimator("estimate_blocks", batch)._asdict()
+
+    def pool_descriptions(self, descriptions: dict[str, jax.Array]) -> dict[str, Any]:
+        estimates = BlockNoiseEstimates(**jax.tree.map(jnp.nan_to_num, descriptions))
+        scale = jnp.where(estimates.weight[..., None] > 0, estimates.laplace_scale, 1)
+        estimates = estimates._replace(laplace_scale=scale)
+        profile = self._apply_estimator("estimate_profile", estimates, self.model.calibration)
+        deviations = compute_block_deviations(estimates) * profile.confidence[:, None, None]
+        return {"profile": vars(profile).copy(), "deviations": deviations}
+
+    def unpack(self, value: dict[str, Any]) -> NoiseEstimate:
+        """Converts a value of this statistic."""
+        profile = NoiseProfile(**value["profile"]).replace(range_transform=self.range_transform)
+        return profile, value["deviations"]
 
 
-def _pool_estimates(model: Model, estimates: BlockNoiseEstimates) -> NoiseEstimate:
-    profile = _apply_estimator(model, "estimate_profile", estimates)
-    return profile, compute_block_deviations(estimates) * profile.confidence[:, None, None]
+def plan_noise_estimate(model: Any) -> Plan[NoiseEstimate]:
+    """Estimates the range and then the noise, from blocks alone."""
+    statistic = NoiseStatistic(model, (yield RangeStatistic(model.calibration.max_8_bit_count)))
+    return statistic.unpack((yield statistic))
 
 
-def estimate_batch_noise(model: Model, images: jax.Array) -> NoiseEstimate:
-    """Estimates the noise of each of `images`, (N, H, W, C). It is pure."""
-    return _pool_estimates(
-        model, _apply_estimator(model, "estimate_blocks", extract_blocks(images))
-    )
+def add_batch_axis(profile: NoiseProfile) -> NoiseProfile:
+    """Returns the profile of one image as a network reads it."""
+    return jax.tree.map(lambda x: x[None], profile.replace(range_transform=None))
 
 
-@jit_with_trace_cache()
-def _estimate_stored_blocks(
-    model: Model, space: WorkingSpace | None, transform: RangeTransform | None, blocks: jax.Array
-) -> BlockNoiseEstimates:
-    pixels = normalize_range(to_working_space(blocks, space), transform)
-    return _apply_estimator(model, "estimate_blocks", model.to_batch(pixels))
+def predict_coarse_noise(
+    model: Any, downscaled: jax.Array, profile: NoiseProfile, log_gain: jax.Array
+) -> jax.Array:
+    """Runs the coarse backbone of each image's experts on a batch."""
+
+    def predict(expert: Any) -> jax.Array:
+        arguments = downscaled, profile, log_gain
+        return model.apply_network(*arguments, method="predict_coarse_noise", expert=expert)
+
+    return blend_experts(predict, profile.expert_weights, downscaled)
 
 
-@jit_with_trace_cache()
-def _pool_padded_estimates(model: Model, estimates: BlockNoiseEstimates) -> NoiseEstimate:
-    """Pools one image's estimates. NaN padding becomes blocks with a weight of 0."""
-    padded = jax.tree.map(lambda x: jnp.nan_to_num(x)[None], estimates)
-    scale = jnp.where(padded.weight[..., None] > 0, padded.laplace_scale, 1)
-    profile, deviations = _pool_estimates(model, padded._replace(laplace_scale=scale))
-    return jax.tree.map(lambda x: x[0], profile), deviations
+class CoarseNoiseMap(MapStatistic):
+    """The low-frequency noise. Its side input is the log gain."""
 
+    model: Any
+    profile: NoiseProfile
 
-def estimate_host_noise(
-    model: Model, blocks: np.ndarray, space: WorkingSpace | None
-) -> NoiseEstimate:
-    """Estimates one profile from stored pixels, as `sample_blocks` returns them."""
-    transform = None
-    if blocks.dtype != np.uint8 and not is_8_bit(sample := to_float(blocks)):
-        transform = estimate_range_transform(
-            sample if space is None else np.asarray(space.apply(sample))
-        )
-    estimate = functools.partial(_estimate_stored_blocks, model, space, transform)
-    profile, deviations = jax.device_get(
-        _pool_padded_estimates(model, map_blocks(estimate, blocks))
-    )
-    return profile.replace(range_transform=transform), deviations
+    def compute_map(self, tile: jax.Array, side_input: Any) -> jax.Array:
+        batch = self.model.to_batch(normalize_range(tile, self.profile.range_transform))
+        profile = add_batch_axis(self.profile)
+        return predict_coarse_noise(self.model, batch, profile, side_input[None])[0]

@@ -1,6 +1,5 @@
 """The noise estimator of format 1 model files: a mean of block logits, and fitted constants."""
 
-import dataclasses
 from typing import ClassVar
 
 import flax.linen as nn
@@ -9,27 +8,16 @@ import jax.numpy as jnp
 
 from pdjax.models.texture import block_estimator
 from pdjax.models.texture import noise_profile as profiles
-from pdjax.models.texture.block_estimator import BlockNoiseEstimates, Conditioning, NoiseEstimator
+from pdjax.models.texture.block_estimator import (
+    BlockNoiseEstimates,
+    Conditioning,
+    ImageEstimates,
+    NoiseEstimator,
+)
+from pdjax.models.texture.calibration import TextureCalibration, VotingCalibration
 from pdjax.models.texture.noise_profile import FINE_BANDS, LEVEL_COUNT, MIDTONE_BINS, NoiseProfile
 from pdjax.ops.color import to_luma
 from pdjax.ops.filters import box_blur
-
-
-@dataclasses.dataclass(frozen=True)
-class Calibration:
-    """Constants that adapt one trained estimator to real photographs. Training ignores them.
-
-    Attributes:
-        luma_offset, chroma_offset: added to the log levels of weak noise.
-        texture_bias: the weight of an intermediate level as evidence of texture.
-        weak_noise_bias: the weight of a low luma level as evidence of noise.
-    """
-
-    kind: ClassVar[str] = "calibration"
-    luma_offset: float = 0.25
-    chroma_offset: float = 0.25
-    texture_bias: float = 0
-    weak_noise_bias: float = 0
 
 
 def _average_noiseless_logits(estimates: BlockNoiseEstimates) -> jax.Array:
@@ -38,7 +26,7 @@ def _average_noiseless_logits(estimates: BlockNoiseEstimates) -> jax.Array:
 
 
 def calibrate_log_levels(
-    pooled: jax.Array, logit: jax.Array, calibration: Calibration
+    pooled: jax.Array, logit: jax.Array, calibration: VotingCalibration
 ) -> jax.Array:
     """Lowers `pooled`, (..., 8, LEVEL_COUNT), by the `logit` that the image is noise-free.
 
@@ -64,7 +52,6 @@ class VotingNoiseEstimator(NoiseEstimator):
     kind: ClassVar[str] = "voting"
     halo: ClassVar[int] = 3
     size_multiple: ClassVar[int] = 1
-    calibration: Calibration = Calibration()
 
     def setup(self) -> None:
         self.encoder = block_estimator.BlockEncoder(self.pattern_width)
@@ -73,19 +60,17 @@ class VotingNoiseEstimator(NoiseEstimator):
     def estimate_blocks(self, blocks: jax.Array) -> BlockNoiseEstimates:
         return block_estimator.build_block_estimates(blocks, self.head(self.encoder(blocks)))
 
-    def estimate_profile(self, estimates: BlockNoiseEstimates) -> NoiseProfile:
+    def classify_images(self, estimates: BlockNoiseEstimates) -> ImageEstimates:
+        logit = -_average_noiseless_logits(estimates)
+        return ImageEstimates(logit, jnp.zeros_like(logit), jnp.zeros_like(logit)[:, None])
+
+    def estimate_profile(
+        self, estimates: BlockNoiseEstimates, calibration: TextureCalibration
+    ) -> NoiseProfile:
         pooled = block_estimator.pool_block_estimates(estimates)
         logit = _average_noiseless_logits(estimates)
-        levels = profiles.from_log_levels(calibrate_log_levels(pooled, logit, self.calibration))
+        levels = profiles.from_log_levels(calibrate_log_levels(pooled, logit, calibration.voting))
         return NoiseProfile(levels, jnp.zeros_like(logit), jnp.ones_like(logit))
-
-    def compute_loss(
-        self, noisy: BlockNoiseEstimates, true_log_levels: jax.Array, clean: BlockNoiseEstimates
-    ) -> jax.Array:
-        sign = jnp.where(block_estimator.exceeds_rounding_noise(true_log_levels), -1, 1)
-        loss = nn.softplus(-sign * _average_noiseless_logits(noisy))
-        loss += nn.softplus(-_average_noiseless_logits(clean))
-        return (loss + block_estimator.compute_level_loss(noisy, true_log_levels)).mean()
 
     def compute_conditioning(
         self, profile: NoiseProfile, images: jax.Array, log_gain: jax.Array | None
@@ -94,5 +79,5 @@ class VotingNoiseEstimator(NoiseEstimator):
         columns = profiles.to_log_levels(levels), block_estimator.compute_backbone_scale(levels)
         brightness = box_blur(to_luma(images), 5)[..., 0]
         maps = profiles.interpolate_by_brightness(jnp.concatenate(columns, -1), brightness)
-        gain = profile.confidence * levels.any((-2, -1))
-        return Conditioning(maps[..., :-1], maps[..., -1:], gain[:, None, None, None])
+        factor = profile.confidence * levels.any((-2, -1))
+        return Conditioning(maps[..., :-1], maps[..., -1:], factor[:, None, None, None])

@@ -1,0 +1,44 @@
+"""One noise profile for several images, in the images' own units."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pdjax.inference.transparency import hide_transparent_pixels
+from pdjax.models.texture.model import TextureModel
+from pdjax.models.texture.noise_profile import NoiseProfile
+from pdjax.models.texture.statistics import plan_noise_estimate
+from pdjax.ops.working_space import WorkingSpace
+from pdjax.tiling import arrays
+from pdjax.tiling.block_sampling import MAX_BLOCK_COUNT, sample_stored_blocks
+from pdjax.tiling.host_image import HostImage
+from pdjax.tiling.statistics import run_plan
+from pdjax.tiling.value_range import ValueRange, select_value_range
+
+ColorsAndAlpha = tuple[np.ndarray, np.ndarray | None]
+
+
+def convert_profile(profile: NoiseProfile, value_range: ValueRange) -> NoiseProfile:
+    """Returns the profile of the values that `value_range` normalises."""
+    return profile.replace(range_transform=value_range.convert_transform(profile.range_transform))
+
+
+def _sample_visible_blocks(colors: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+    colors = colors if alpha is None else colors.copy()  # The user's array may be read-only.
+    with hide_transparent_pixels(colors, alpha) as is_hidden:
+        return sample_stored_blocks(colors, is_hidden)
+
+
+def estimate_shared_profile(
+    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+) -> NoiseProfile:
+    """Estimates one profile from the visible pixels of all `images`."""
+    blocks = np.concatenate([_sample_visible_blocks(*image) for image in images])
+    blocks = blocks[:: -(-len(blocks) // MAX_BLOCK_COUNT)]
+    rows = blocks.reshape(len(blocks), -1, blocks.shape[-1])
+    blocks = blocks[..., :1] if arrays.is_gray(rows) else blocks
+    model.check_channels(blocks.shape[-1])
+    value_range = select_value_range(rows, model.rescales_overshoot)
+    image = HostImage(rows, space=space, value_range=value_range)
+    profile, _ = run_plan(plan_noise_estimate(model), image, image.convert_pixels(blocks))
+    return convert_profile(profile, value_range.invert()) if value_range else profile

@@ -1,0 +1,32 @@
+"""The fitted constants of a basis model."""
+
+import dataclasses
+from typing import Annotated, ClassVar
+
+from pydantic import Field, PositiveFloat
+
+from pdjax.models.basis.impulse_gate import OutlierRule
+from pdjax.models.configs import Calibration
+from pdjax.pixel_shuffle.lag_ratios import DEFAULT_THRESHOLDS
+
+
+@dataclasses.dataclass(frozen=True)
+class BasisCalibration(Calibration):
+    """The defaults are the paper's Eq. 5 and 6.
+
+    Attributes:
+        histogram_kernel_sigma: compute r_s from histograms that a kernel of this many bins
+            smooths. An E that pools a wide window needs it, since its maps are nearly constant.
+        flat_sigma_gain: a factor on the maximum Gaussian level in Eq. 6, for the same reason.
+        stride_thresholds: the lag ratios up to which the default rule selects stride 1, 2 and any
+            larger one. An R that is trained on camera noise tolerates more correlation.
+        outlier_rule: applied to E's maps.
+    """
+
+    kind: ClassVar[str] = "basis-calibration"
+    histogram_kernel_sigma: PositiveFloat | None = None
+    flat_sigma_gain: PositiveFloat = 1
+    stride_thresholds: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (
+        DEFAULT_THRESHOLDS
+    )
+    outlier_rule: OutlierRule | None = None

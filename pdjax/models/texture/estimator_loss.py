@@ -1,0 +1,87 @@
+"""The loss of a noise estimator: its levels, its decision, and its choice of an expert."""
+
+import math
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from pdjax.models.texture import noise_profile as profiles
+from pdjax.models.texture.block_estimator import (
+    BlockNoiseEstimates,
+    NoiseEstimator,
+    pool_block_estimates,
+)
+from pdjax.models.texture.noise_estimator import VARIATION_SCALE, compute_rms_level
+from pdjax.noise.distributions import Example
+from pdjax.noise.editing import edit_clean_image
+from pdjax.ops.blocks import extract_blocks
+
+# 8-bit rounding stays below this log level.
+_ROUNDING_LOG_LEVEL = math.log(profiles.LEVEL_FLOOR) - profiles.LOG_TYPICAL_LEVEL + 0.55
+# The cost of denoising a clean image is (its RMS level / this level) to this power, within these
+# bounds. Leaving noise in a noisy image costs 1.
+_UNIT_COST_LEVEL, _COST_EXPONENT, _COST_RANGE = 3.2 / 255, 3.5, (0.06, 4)
+_CLASSIFICATION_LOSS_WEIGHT = 3
+_ROUTING_LOSS_WEIGHT = 2
+
+
+class EstimatedExamples(NamedTuple):
+    """The estimates for the blocks of noisy images, their truth, and those for clean copies."""
+
+    noisy: BlockNoiseEstimates
+    true_log_levels: jax.Array
+    clean: BlockNoiseEstimates
+
+
+def estimate_examples(
+    estimator: NoiseEstimator, batch: Example, keys: jax.Array
+) -> EstimatedExamples:
+    """Runs the per-block stage on `batch`, and on edited copies of its clean images."""
+    edited = jax.vmap(edit_clean_image)(keys, batch.clean)
+    return EstimatedExamples(
+        estimator.estimate_blocks(extract_blocks(batch.noisy)),
+        profiles.compute_band_levels(extract_blocks(batch.noisy - batch.clean)),
+        estimator.estimate_blocks(extract_blocks(edited)),
+    )
+
+
+def _compute_level_loss(estimates: BlockNoiseEstimates, true_log_levels: jax.Array) -> jax.Array:
+    """Returns the Laplace negative log-likelihood of each image's levels, (N,)."""
+    error = jnp.abs(estimates.log_levels - true_log_levels) / estimates.laplace_scale
+    return (error + jnp.log(estimates.laplace_scale)).mean((-2, -1))
+
+
+def _exceeds_rounding_noise(log_levels: jax.Array) -> jax.Array:
+    """Returns whether blocks with `log_levels`, (..., B, LEVEL_COUNT), are noisy, (...)."""
+    return log_levels[..., profiles.FINE_BANDS].mean((-2, -1)) >= _ROUNDING_LOG_LEVEL
+
+
+def _compute_true_variation(
+    estimates: BlockNoiseEstimates, true_log_levels: jax.Array
+) -> jax.Array:
+    """Returns the RMS log factor, (N,), by which blocks' true levels exceed the pooled ones."""
+    pooled = pool_block_estimates(estimates)
+    expected = profiles.interpolate_by_brightness(pooled, estimates.brightness)
+    excess = (true_log_levels - expected)[..., profiles.FINE_BANDS]
+    return jax.lax.stop_gradient(jnp.sqrt((nn.relu(excess.mean(-1)) ** 2).mean(-1)))
+
+
+def compute_estimator_loss(
+    estimator: NoiseEstimator, examples: EstimatedExamples, expert_index: Any
+) -> jax.Array:
+    """Returns the scalar loss for examples whose noise is that of the expert `expert_index`."""
+    noisy, true_log_levels, clean = examples
+    is_noisy = _exceeds_rounding_noise(true_log_levels)
+    logit, variation, expert_logits = estimator.classify_images(noisy)
+    # The levels are trained on noisy images only: they are conditional on there being noise.
+    regression = _compute_level_loss(noisy, true_log_levels)
+    variation_error = variation - _compute_true_variation(noisy, true_log_levels)
+    regression += VARIATION_SCALE * variation_error**2
+    regression -= _ROUTING_LOSS_WEIGHT * nn.log_softmax(expert_logits)[:, expert_index]
+    rms_level = jax.lax.stop_gradient(compute_rms_level(clean))
+    cost = ((rms_level / _UNIT_COST_LEVEL) ** _COST_EXPONENT).clip(*_COST_RANGE)
+    classification = nn.softplus(jnp.where(is_noisy, -logit, logit))
+    classification += cost * nn.softplus(estimator.classify_images(clean).noise_logit)
+    return (is_noisy * regression + _CLASSIFICATION_LOSS_WEIGHT * classification).mean()
