@@ -27,11 +27,16 @@ def generate_float_batch(count: int, size: Size) -> np.ndarray:
     return image.reshape(count, *size, 3) / np.float32(255)
 
 
-def write_dng(path: Path, size: Size) -> None:
-    """Writes a minimal Bayer DNG of `generate_noisy_image`."""
+def generate_mosaic(size: Size) -> np.ndarray:
+    """RGGB samples of `generate_noisy_image`, as uint16."""
     image = generate_noisy_image(size)
     mosaic = np.empty(size, np.uint16)
     for row, column in np.ndindex(2, 2):
         mosaic[row::2, column::2] = np.uint16(image[row::2, column::2, row + column]) ** 2
+    return mosaic
+
+
+def write_dng(path: Path, size: Size) -> None:
+    """Writes a minimal Bayer DNG of `generate_mosaic`."""
     tags = [(33421, "H", 2, (2, 2)), (33422, "B", 4, (0, 1, 1, 2)), (50706, "B", 4, (1, 4, 0, 0))]
-    tifffile.imwrite(path, mosaic, photometric="cfa", extratags=tags)
+    tifffile.imwrite(path, generate_mosaic(size), photometric="cfa", extratags=tags)

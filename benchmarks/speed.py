@@ -29,7 +29,7 @@ class Row(NamedTuple):
         if self.baseline:
             cells[-3:] = (
                 *_format_timing(self.baseline),
-                f"{self.baseline.seconds / self.ours.seconds:.2f}",
+                f"{float(f'{self.baseline.seconds / self.ours.seconds:.2g}'):g}",
             )
         return f"| {' | '.join(cells)} |"
 
@@ -51,8 +51,8 @@ def _compare(title: str, setup: Setup, baseline_name: str, baseline_setup: Setup
     return Row(title, ours, baseline_name, baseline)
 
 
-def _build_denoise_command(directory: Path) -> Setup:
-    arguments = "denoise", directory, "-o", directory / "out", "--overwrite"
+def _build_denoise_command(directory: Path, *options: str) -> Setup:
+    arguments = "denoise", directory, "-o", directory / "out", "--overwrite", *options
     return partial(workloads.prepare_command, *arguments)
 
 
@@ -165,8 +165,9 @@ class Suite:
         for size in (self.small, self.raw):
             (directory := self.directory / f"raw{size[0]}").mkdir()
             write_dng(directory / "0.dng", size)
-            title = f"`pdjax denoise`, a DNG, {_format_size(size)}"
-            yield _measure_row(title, _build_denoise_command(directory))
+            for format in ("dng", "tif"):
+                title = f"`pdjax denoise`, DNG to {format.upper()}, {_format_size(size)}"
+                yield _measure_row(title, _build_denoise_command(directory, "--format", format))
         for count in (self.photo_count // 10 + 2, self.photo_count):
             (directory := self.directory / f"stack{count}").mkdir(exist_ok=True)
             page = generate_noisy_image(self.small)[..., 1] * np.uint16(16)
@@ -179,6 +180,22 @@ class Suite:
             partial(workloads.prepare_sharded, self.small, 2),
             "on 1 device",
             partial(workloads.prepare_sharded, self.small, 1),
+        )
+
+    def measured(self) -> Iterator[Row]:
+        for size in (self.small, self.large):
+            mosaic, photo, channels = measure_workloads(
+                partial(workloads.prepare_mosaic, size),
+                partial(workloads.prepare_denoise, "photo", size),
+                partial(workloads.prepare_denoise, "photo", size, independent_channels=True),
+            )
+            yield Row(f"`denoise_mosaic`, {_format_size(size)}", mosaic, "`photo`", photo)
+            yield Row(f"3 independent channels, {_format_size(size)}", channels, "`photo`", photo)
+        yield _compare(
+            f"`denoise_gaussian`, {_format_size(self.small)}",
+            partial(workloads.prepare_gaussian, self.small, normalized=True),
+            "`basis(noisy, sigma=)`",
+            partial(workloads.prepare_gaussian, self.small, normalized=False),
         )
 
     def tiles(self) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.images import Size, generate_float_batch, generate_noisy_image
+from benchmarks.images import Size, generate_float_batch, generate_mosaic, generate_noisy_image
 from benchmarks.timing import Workload
 
 
@@ -33,6 +33,23 @@ def prepare_denoise(name: str, size: Size, dtype: str | None = None, **options: 
 
     model, image = _load_model(name, dtype), generate_noisy_image(size)
     return lambda: pdjax.denoise(image, model, **options)
+
+
+def prepare_mosaic(size: Size) -> Workload:
+    import pdjax
+
+    mosaic = generate_mosaic(size)
+    return lambda: pdjax.denoise_mosaic(mosaic, "RGGB", white_level=65535)
+
+
+def prepare_gaussian(size: Size, normalized: bool) -> Workload:
+    import jax
+
+    import pdjax
+
+    model, image = pdjax.load("basis"), generate_float_batch(1, size)[0]
+    function = jax.jit(pdjax.denoise_gaussian if normalized else lambda m, x, s: m(x, sigma=s))
+    return lambda: function(model, image, 0.1).block_until_ready()
 
 
 def prepare_torch_pd(size: Size, best: bool = False) -> Workload:
@@ -93,7 +110,6 @@ def prepare_training_step(name: str, batch: int, precision: Any = "auto") -> Wor
         create_train_state,
         replicate_state,
         select_devices,
-        shard_batch,
     )
 
     recipe = dataclasses.replace(RECIPES[name], batch=batch, precision=precision)
@@ -101,7 +117,10 @@ def prepare_training_step(name: str, batch: int, precision: Any = "auto") -> Wor
         np.uint16(generate_float_batch(batch, (recipe.patch,) * 2) * 65535),
         select_devices(batch),
     )
-    patches = shard_batch(Patches(clean, None, np.zeros(batch, bool)), devices)
+    patches = jax.tree.map(
+        lambda x: x.reshape(len(devices), -1, *x.shape[1:]),
+        Patches(clean, None, np.zeros(batch, bool)),
+    )
     variables = initialize_variables(jax.random.key(0), recipe.net)
     state = replicate_state(create_train_state(recipe, variables), devices)
     train_step = build_train_step(recipe, devices)

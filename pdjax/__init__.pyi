@@ -1,12 +1,14 @@
 from .errors import InputError
 from .evaluation.api import evaluate
 from .inference.api import denoise, estimate_noise_profile
+from .inference.gaussian import denoise_gaussian
+from .inference.mosaic_api import denoise_mosaic
 from .models.backbones.base import Backbone
 from .models.base import Model
 from .models.registry import register
 from .models.texture.noise_profile import NoiseProfile
 from .noise.camera.pipeline import add_camera_noise
-from .noise.distributions import NoiseDistribution
+from .noise.distributions import Example, NoiseDistribution
 from .noise.synthetic import (
     add_awgn,
     add_mixed_noise,
@@ -30,6 +32,7 @@ from .training.recipes import get_recipe
 
 __all__ = [
     "Backbone",
+    "Example",
     "InputError",
     "Model",
     "NoiseDistribution",
@@ -42,6 +45,8 @@ __all__ = [
     "calibrate_threshold",
     "changing_factors",
     "denoise",
+    "denoise_gaussian",
+    "denoise_mosaic",
     "difference_map",
     "estimate_noise",
     "estimate_noise_profile",

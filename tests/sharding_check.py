@@ -12,11 +12,12 @@ TINY = "{kind: unet, widths: [4], blocks: [1]}"
 
 def check_sharding():
     photo, basis = (
-        build_random_model(pdjax.get_recipe(name, [f"net.backbone={TINY}", *overrides]).net)
+        build_random_model(recipe.net, recipe.calibration)
         for name, overrides in (
             ("photo", [f"net.coarse_backbone={TINY}", "net.estimator.pattern_width=0"]),
             ("basis", ["net.gate_width=4", "net.gate_refinements=0"]),
         )
+        for recipe in [pdjax.get_recipe(name, [f"net.backbone={TINY}", *overrides])]
     )
     images = np.stack([add_white_noise(load_photograph(32, 32), seed=seed) for seed in range(4)])
     spec = PartitionSpec("batch")
@@ -36,7 +37,13 @@ def check_sharding():
             actual = compiled(sharded)
             assert actual.addressable_shards[0].data.shape == (1, 32, 32, 3)
             np.testing.assert_allclose(actual, expected, atol=1e-4)
-    eager = basis(jax.device_put(images, NamedSharding(explicit, spec)), sigma=0.1)
+    sharded, compilations = jax.device_put(images, NamedSharding(explicit, spec)), []
+    basis(sharded, sigma=0.1), photo(sharded)
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compilations.extend([event] * ("compile" in event))
+    )
+    eager, _ = basis(sharded, sigma=0.1), photo(sharded)
+    assert not compilations
     np.testing.assert_allclose(eager, basis(images, sigma=0.1), atol=1e-4)
 
 

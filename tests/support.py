@@ -63,7 +63,7 @@ def read_image(path):
     return pyvips.Image.new_from_buffer(path.read_bytes(), "")
 
 
-def build_random_model(net):
+def build_random_model(net, calibration=None):
     """A model with random weights, large enough that every layer shows in its output."""
     shapes = jax.eval_shape(lambda: initialize_variables(KEY, net))
     rng = np.random.default_rng(0)
@@ -73,12 +73,18 @@ def build_random_model(net):
             return np.float32(rng.normal(0, 0.7 / np.sqrt(np.prod(leaf.shape[:-1])), leaf.shape))
         return np.float32(rng.normal(path[-1].key in ("scale", "var"), 0.05, leaf.shape))
 
-    return build_model(net, jax.tree.map_with_path(sample_leaf, shapes))
+    return build_model(net, jax.tree.map_with_path(sample_leaf, shapes), calibration)
 
 
 @functools.cache
 def build_small_basis():
     return build_random_model(BasisNet(DnCNN(3, 4), estimator=DnCNN(2, 4)))
+
+
+def compute_gain(denoised, noisy, clean):
+    """Returns the increase in PSNR in dB, for arrays in any common units."""
+    errors = [np.mean((np.float64(x) - clean) ** 2) for x in (noisy, denoised)]
+    return 10 * np.log10(errors[0] / max(errors[1], 1e-30))
 
 
 def read_exiftool_tags(path):

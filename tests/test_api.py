@@ -21,6 +21,7 @@ from tests.support import (
 FUNCTIONS = [name for name in pdjax.__all__ if inspect.isfunction(getattr(pdjax, name))]
 HOST_SIDE = (
     "denoise",
+    "denoise_mosaic",
     "estimate_noise_profile",
     "evaluate",
     "get_recipe",
@@ -47,6 +48,7 @@ PURE = {
         KEY, build_small_basis(), x, rounds=2, max_stride=1
     ),
     "changing_factors": lambda x: pdjax.changing_factors(build_small_basis(), x, max_stride=2),
+    "denoise_gaussian": lambda x: pdjax.denoise_gaussian(build_small_basis(), x, 0.1),
     "difference_map": lambda x: pdjax.difference_map(CLEAN, x),
     "estimate_noise": lambda x: pdjax.estimate_noise(build_small_basis(), x),
     "gd_err": lambda x: pdjax.gd_err(CLEAN, x),
@@ -76,12 +78,15 @@ def test_signature_and_docstring_follow_conventions(name):
     assert "key" not in list(parameters)[1:]
     options = [p for p in parameters.values() if p.default is not p.empty]
     assert all(
-        p.kind is p.KEYWORD_ONLY or p.name in ("model", "source", "overrides") for p in options
+        p.kind is p.KEYWORD_ONLY or p.name in ("model", "source", "overrides", "pattern")
+        for p in options
     )
     assert all(section in function.__doc__ for section in ("Args:", ">>>"))
 
 
-@pytest.mark.parametrize("name", PURE)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("camera" in name)) for name in PURE]
+)
 def test_jit_vmap_and_grad_match_eager_and_finite_differences(name):
     function, images = PURE[name], np.stack([add_white_noise(CLEAN, seed=seed) for seed in (0, 1)])
 
@@ -121,6 +126,7 @@ def test_heavy_libraries_are_imported_lazily(code, absent):
     assert not set(absent.split()) & set(loaded)
 
 
+@pytest.mark.slow
 def test_gradients_are_finite_on_constant_images():
     images = np.float32([0, 0.5, 1] * 4).reshape(-1, 1, 1, 1) * np.ones((16, 16, 3), np.float32)
     gradients = jax.grad(lambda x: pdjax.add_camera_noise(KEY, x).sum())(images)
@@ -133,8 +139,16 @@ def test_bug_is_not_reported_as_user_error(cli, monkeypatch):
     def raise_bug(*_, **__):
         raise ValueError("shapes do not match")
 
-    monkeypatch.setattr("pdjax.inference.denoiser.plan_tiles", raise_bug)
+    monkeypatch.setattr("pdjax.inference.tiled_pass.plan_tiles", raise_bug)
     with pytest.raises(ValueError, match="shapes do not match"):
         cli(
             "denoise", write_image(Path("a.png"), quantize(CLEAN)), "-o", "b.png", "--model=texture"
         )
+
+
+@pytest.mark.slow
+def test_readme_example_runs_as_pasted(monkeypatch):
+    monkeypatch.chdir(root := Path(__file__).parents[1])
+    code, namespace = (root / "README.md").read_text().split("```python")[1].split("```")[0], {}
+    exec(code, namespace)
+    assert namespace["clean"].shape == namespace["image"].shape == namespace["refined"].shape

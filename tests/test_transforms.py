@@ -13,6 +13,7 @@ import pdjax
 from tests.support import add_white_noise, load_photograph
 
 
+@pytest.mark.slow
 def test_sharded_batch_gives_sharded_result_without_all_gather():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-m", "tests.sharding_check"]
@@ -20,6 +21,7 @@ def test_sharded_batch_gives_sharded_result_without_all_gather():
 
 
 @pytest.mark.parametrize("name", ["photo", "basis"])
+@pytest.mark.slow
 def test_export_with_symbolic_shape_for_all_platforms(name):
     model = pdjax.load(name)
     function = jax.jit(lambda x: model(x) if name == "photo" else pdjax.pd_refine(model, x))

@@ -1,9 +1,12 @@
 """Options, messages and set-up that the commands share."""
 
 import contextlib
+import importlib
 import platform
+import sys
 import warnings
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 from typer import Option
@@ -12,7 +15,15 @@ from pdjax.errors import InputError
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that already exist.")]
 MaxMegapixels = Annotated[float, Option(min=0, help="Reject larger images.")]
-_INTEGER_OPTIONS = ("stride", "tile", "ensemble")
+Imports = Annotated[
+    list[str] | None,
+    Option(
+        "--import",
+        metavar="MODULE",
+        help="Import this module or .py file first, so that it can register its classes.",
+    ),
+]
+_INTEGER_OPTIONS = ("stride", "tile", "ensemble", "halo")
 
 
 def format_error(error: BaseException) -> str:
@@ -33,6 +44,23 @@ def parse_denoising_option(name: str, value: str | float | None) -> Any:
     except ValueError:
         raise InputError(f"{name} cannot be {value!r}") from None
     return number / 255 if name == "sigma" else number
+
+
+def import_module(name: str) -> ModuleType:
+    """Imports a module by its name, also from the working directory, or by the path of its file."""
+    path = Path(name)
+    directory, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    sys.path.append(str(directory.resolve()))
+    try:
+        return importlib.import_module(name)
+    except (ImportError, SyntaxError) as error:
+        raise InputError(f"cannot import {name}: {error}") from None
+
+
+def import_modules(names: list[str] | None) -> None:
+    """Imports the values of --import."""
+    for name in names or ():
+        import_module(name)
 
 
 def create_cache_directory() -> Path | None:

@@ -2,36 +2,39 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tqdm import tqdm
 from typer import Argument, Exit, Option
 
 from pdjax.cli.common import (
+    Imports,
     MaxMegapixels,
     Overwrite,
     create_cache_directory,
     enable_compilation_cache,
     format_error,
+    import_modules,
     parse_denoising_option,
 )
 from pdjax.errors import InputError
 from pdjax.utils.text import print_message
 
 if TYPE_CHECKING:
-    from pdjax.inference.file_pipeline import Crop, FileResult
+    from pdjax.inference.file_pipeline import FileResult
+    from pdjax.inference.file_settings import Crop
     from pdjax.models.texture.noise_profile import NoiseProfile
 
 
 def _parse_crop(text: str) -> "Crop":
-    from pdjax.inference.file_pipeline import Crop
+    from pdjax.inference.file_settings import Crop
 
     if not re.fullmatch(r"\d+,\d+,0*[1-9]\d*,0*[1-9]\d*", text.replace(" ", "")):
         raise InputError(f"--crop is LEFT,TOP,WIDTH,HEIGHT in pixels, not {text}")
     return Crop(*map(int, text.split(",")))
 
 
-def _load_noise_profile(path: Path, model: str, max_megapixels: float) -> "NoiseProfile":
+def _load_noise_profile(path: Path, model: str | None, max_megapixels: float) -> "NoiseProfile":
     from pdjax.image_io.reading import annotate_file_errors, read_pages
     from pdjax.inference.denoiser import Denoiser
     from pdjax.inference.pages import estimate_file_profile
@@ -39,7 +42,7 @@ def _load_noise_profile(path: Path, model: str, max_megapixels: float) -> "Noise
 
     if path.suffix.lower() == ".json":
         return read_noise_profile(path)
-    denoiser = Denoiser(model)
+    denoiser = Denoiser(model or "photo")
     with annotate_file_errors(path):
         return estimate_file_profile(read_pages(path, max_megapixels), denoiser)
 
@@ -78,6 +81,10 @@ def denoise(
             help="The file to write, or a directory in which each result keeps its name.",
         ),
     ],
+    format: Annotated[
+        Literal["dng", "tif", "jpg", "png", "webp"] | None,
+        Option(help="Of the results in a directory.", show_default="each input's; tif for raw"),
+    ] = None,
     strength: Annotated[
         float, Option(help="How much to remove: 0 changes nothing, and up to 4 is smoother.")
     ] = 1.0,
@@ -103,6 +110,10 @@ def denoise(
     ensemble: Annotated[
         bool, Option("--ensemble", help="Slightly cleaner, and eight times as slow.")
     ] = False,
+    independent_channels: Annotated[
+        bool,
+        Option("--independent-channels", help="Each channel is a separate measurement."),
+    ] = False,
     recursive: Annotated[bool, Option("--recursive", "-r", help="Include subdirectories.")] = False,
     skip_existing: Annotated[
         bool, Option("--skip-existing", help="Continue a batch: skip the outputs that exist.")
@@ -118,9 +129,14 @@ def denoise(
     ] = False,
     max_megapixels: MaxMegapixels = 500,
     model: Annotated[
-        str,
-        Option(metavar="M", help="A bundled name, an exported file or a training directory."),
-    ] = "photo",
+        str | None,
+        Option(
+            metavar="M",
+            help="A bundled name, an exported file or a training directory.",
+            show_default="photo, and sensor for raw files",
+        ),
+    ] = None,
+    imports: Imports = None,
     stride: Annotated[
         str | None,
         Option(
@@ -134,7 +150,11 @@ def denoise(
         Option(metavar="K", help="For basis: from 0 up to 1, smoother.", show_default="0"),
     ] = None,
     sigma: Annotated[
-        float | None, Option(help="The known standard deviation, in 8-bit levels (0 to 75).")
+        float | None,
+        Option(
+            help="The known standard deviation, in 8-bit levels (0 to 75), "
+            "or in the units of a TIFF that has its own."
+        ),
     ] = None,
     noise_profile: Annotated[
         Path | None,
@@ -153,22 +173,24 @@ def denoise(
 ) -> None:
     """Remove the noise from images, and keep their depth, colour profile and metadata."""
     from pdjax.image_io.formats import LOSSY_FORMATS, get_output_format
-    from pdjax.inference.denoiser import Denoiser
     from pdjax.inference.file_jobs import plan_jobs
-    from pdjax.inference.file_pipeline import FileSettings, denoise_files
+    from pdjax.inference.file_pipeline import denoise_files
+    from pdjax.inference.file_settings import FileDenoisers, FileSettings
     from pdjax.serialization.loading import list_bundled_models
     from pdjax.utils.trace_cache import cache_traces
 
     if overwrite and skip_existing:
         raise InputError("--overwrite and --skip-existing contradict each other")
-    jobs = plan_jobs(inputs, out, recursive=recursive, compare=compare)
+    jobs = plan_jobs(inputs, out, recursive=recursive, compare=compare, format=format)
     if quality and not any(get_output_format(job.target) in LOSSY_FORMATS for job in jobs):
         raise InputError("--quality is for JPEG and WebP, and no output is either")
     region = None if crop is None else _parse_crop(crop)
     settings = FileSettings(region, compare, quality, strip_metadata, overwrite, max_megapixels)
     enable_compilation_cache()
-    denoiser = Denoiser(
+    import_modules(imports)
+    denoisers = FileDenoisers(
         model,
+        independent_channels=independent_channels,
         strength=strength,
         luma=luma,
         chroma=chroma,
@@ -178,21 +200,23 @@ def denoise(
         stride=parse_denoising_option("stride", stride),
         blend=blend,
         sigma=parse_denoising_option("sigma", sigma),
+        native_sigma_factor=255,
         impulse=impulse,
         noise_profile=noise_profile and _load_noise_profile(noise_profile, model, max_megapixels),
     )
-    is_blind = sigma is None and not denoiser.is_disabled
+    is_blind = sigma is None and not denoisers.for_images.is_disabled
     pending = [job for job in jobs if not (skip_existing and job.target.is_file())]
     layout = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} files [{elapsed}<{remaining}]"
     # Another model may have a registered class, whose source the cache's key does not cover.
-    trace_directory = create_cache_directory() if model in list_bundled_models() else None
+    is_bundled = model is None or model in list_bundled_models()
+    trace_directory = create_cache_directory() if is_bundled else None
     with (
         cache_traces(trace_directory),
         tqdm(total=len(pending), bar_format=layout, disable=None, leave=False) as bar,
     ):
         results = denoise_files(
             pending,
-            denoiser,
+            denoisers,
             settings,
             on_progress=lambda fraction: bar.update(min(fraction, len(pending) - bar.n)),
             on_result=lambda result: _print_result(result, is_blind),

@@ -6,19 +6,36 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, echo
 
-from pdjax.cli.common import Overwrite, enable_compilation_cache, parse_denoising_option
+from pdjax.cli.common import (
+    Imports,
+    Overwrite,
+    enable_compilation_cache,
+    import_module,
+    import_modules,
+    parse_denoising_option,
+)
 from pdjax.cli.experiment import print_experiment
 from pdjax.cli.submit import write_submission
 from pdjax.errors import InputError
 from pdjax.utils.atomic import check_output_path, write_bytes
 
 if TYPE_CHECKING:
-    from pdjax.inference.denoiser import Denoiser
+    from pdjax.evaluation.scoring import DenoiseFunction
 
 
-def _build_denoisers(specs: list[str], shared: dict[str, Any]) -> "dict[str, Denoiser]":
+def _import_function(spec: str) -> "DenoiseFunction | None":
+    """Returns the function that MODULE:FUNCTION names, or None if `spec` is a model's name."""
+    match = re.fullmatch(r"(.*\.py|[\w.]+):(\w+)", spec)
+    if not match or Path(spec).exists():
+        return None
+    if not callable(function := getattr(import_module(match[1]), match[2], None)):
+        raise InputError(f"{match[1]} has no function {match[2]}")
+    return function
+
+
+def _build_denoisers(specs: list[str], shared: dict[str, Any]) -> "dict[str, DenoiseFunction]":
     """Parses each MODEL[,OPTION=VALUE...], whose options override the `shared` ones."""
-    from pdjax.inference.denoiser import Denoiser
+    from pdjax.evaluation.api import build_denoisers
 
     denoisers = {}
     for spec in specs:
@@ -26,10 +43,11 @@ def _build_denoisers(specs: list[str], shared: dict[str, Any]) -> "dict[str, Den
         overrides: dict[str, str] = {}
         while not Path(source).exists() and (last := re.fullmatch(r"(.*),(\w+)=([^,]*)", source)):
             source, overrides = last[1], {last[2]: last[3], **overrides}
-        options |= overrides
+        function = _import_function(source)
+        options = overrides if function else options | overrides
         name = ",".join([source, *(f"{key}={value}" for key, value in options.items())])
         parsed = {key: parse_denoising_option(key, value) for key, value in options.items()}
-        denoisers[name] = Denoiser(source, **parsed)
+        denoisers |= build_denoisers({name: function or source}, **parsed)
     return denoisers
 
 
@@ -53,7 +71,7 @@ def evaluate(
         Option(
             metavar="M[,OPTION=VALUE...]",
             help="A bundled model, a file, a training directory or DIR/checkpoints/STEP, as in "
-            "basis,stride=2. Repeat it to compare.",
+            "basis,stride=2; or MODULE:FUNCTION for a baseline. Repeat it to compare.",
             show_default="photo",
         ),
     ] = None,
@@ -86,10 +104,12 @@ def evaluate(
     steps: Annotated[
         int | None, Option(min=1, help="The training of each small model of an experiment.")
     ] = None,
+    imports: Imports = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score models against clean images: PSNR, SSIM, GD_err and time."""
     enable_compilation_cache()
+    import_modules(imports)
     shared = {
         "texture": texture,
         "stride": stride,

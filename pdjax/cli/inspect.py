@@ -41,6 +41,7 @@ def inspect(
     from pdjax.models.basis.model import BasisModel
     from pdjax.serialization.noise_profiles import write_noise_profile
     from pdjax.tiling.host_image import HostImage
+    from pdjax.tiling.value_range import select_value_range
     from pdjax.utils.plotting import create_figure, save_figure
 
     figure_path = out or Path(f"{path.stem}.noise.png")
@@ -52,9 +53,10 @@ def inspect(
     inspections: list[Any] = []
     with annotate_file_errors(path):
         page = apply_orientation(pages[0])
+        value_range = select_value_range(page.colors, rescales_overshoot=False)
         if page.color_count == 4:
             raise InputError("it is CMYK; inspect reads RGB and gray")
-        image = HostImage(page.colors, space=select_working_space(page))
+        image = HostImage(page.colors, space=select_working_space(page), value_range=value_range)
         for denoiser in denoisers:
             if isinstance(denoiser.model, BasisModel) and not (model and save_profile):
                 inspections.append(MapInspection(denoiser.model, image))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, echo
 
+from pdjax.cli.common import Imports, import_modules
 from pdjax.cli.cpu_setup import configure_cpu_training
 from pdjax.errors import InputError
 from pdjax.utils.text import print_message
@@ -98,6 +99,7 @@ def train(
     ] = None,
     processes: Annotated[int | None, Option(min=1, help="With it: the process count.")] = None,
     process_id: Annotated[int | None, Option(min=0, help="With it: this process's index.")] = None,
+    imports: Imports = None,
     list_recipes: Annotated[bool, Option("--list", help="List the recipes and exit.")] = False,
     show: Annotated[bool, Option("--show", help="Print the full recipe and exit.")] = False,
 ) -> None:
@@ -107,6 +109,7 @@ def train(
     else:
         configure_cpu_training()
 
+    import_modules(imports)
     from pdjax import load
     from pdjax.data.sources import GENERATED
     from pdjax.serialization import config

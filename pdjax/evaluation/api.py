@@ -9,14 +9,15 @@ from pdjax.data.arrays import collect_arrays
 from pdjax.data.pairs import find_pairs
 from pdjax.errors import InputError
 from pdjax.evaluation import datasets
-from pdjax.evaluation.datasets import EvaluationExample, EvaluationSet
-from pdjax.evaluation.scoring import score_denoisers
+from pdjax.evaluation.datasets import EvaluationExample, EvaluationSet, NoiseSpec
+from pdjax.evaluation.scoring import DenoiseFunction, score_denoisers
 from pdjax.image_io.formats import find_images
 from pdjax.inference.denoiser import Denoiser
+from pdjax.models.base import Model
 from pdjax.serialization.loading import ModelSource
 
 
-def _check_noise(title: str, is_paired: bool, noise: str | None) -> None:
+def _check_noise(title: str, is_paired: bool, noise: NoiseSpec | None) -> None:
     if is_paired and noise is not None:
         raise InputError(f"{title} contains noisy/clean pairs, so no noise can be added", "noise")
     if not is_paired and noise is None:
@@ -26,7 +27,7 @@ def _check_noise(title: str, is_paired: bool, noise: str | None) -> None:
 
 
 def open_evaluation_set(
-    data: Any, noise: str | None = None, seed: int | None = None
+    data: Any, noise: NoiseSpec | None = None, seed: int | None = None
 ) -> EvaluationSet:
     """Opens `data`, with the arguments of `evaluate`."""
     if seed is not None and noise is None:
@@ -57,23 +58,48 @@ def open_evaluation_set(
     return datasets.create_file_set(directory, find_images(directory), noise, seed or 0)
 
 
+def _is_function(source: Any) -> bool:
+    return callable(source) and not isinstance(source, Model)
+
+
+def build_denoisers(
+    sources: Mapping[str, ModelSource | DenoiseFunction], **options: Any
+) -> dict[str, DenoiseFunction]:
+    """Gives `options` to the models. A function gets the whole image, unless there is a `halo`."""
+    function_names = [name for name, source in sources.items() if _is_function(source)]
+    halo = options.pop("halo", None) if function_names else None
+    if len(function_names) == len(sources) and halo is None and options:
+        raise InputError(f"a function without halo does not use the option {min(options)}")
+    denoisers: dict[str, Any] = {}
+    for name, source in sources.items():
+        if name not in function_names:
+            denoisers[name] = Denoiser(source, **options)
+        elif halo is None:
+            denoisers[name] = source
+        else:
+            shared = options if len(function_names) == len(sources) else {}
+            denoisers[name] = Denoiser(source, halo=halo, **shared)
+    return denoisers
+
+
 def evaluate(
-    model: ModelSource | Mapping[str, ModelSource],
+    model: ModelSource | DenoiseFunction | Mapping[str, ModelSource | DenoiseFunction],
     data: Any,
     *,
-    noise: str | None = None,
+    noise: NoiseSpec | None = None,
     seed: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Scores a model, and the noisy input, against clean images.
 
     Args:
-        model: anything that `denoise` takes, or a mapping from names to such models.
+        model: anything that `load` takes, a model, or any function from a NumPy image (H, W, C) in
+            [0, 1] to an array of that shape; or a mapping from names to any of those.
         data: a directory of pairs or of clean images, "sidd:DIRECTORY", a list of (noisy, clean)
             tuples of arrays, or a list of clean arrays.
-        noise: for clean images, the noise to add, such as "awgn:25".
+        noise: for clean images, the noise to add, such as "awgn:25" or a `NoiseDistribution`.
         seed: of that noise; 0 by default.
-        options: keywords of `denoise`.
+        options: keywords of `denoise`, for the models. With `halo`, functions run in tiles.
 
     Returns:
         What `pdjax evaluate --json` writes: `protocol`, and `results` with the `mean` and the
@@ -86,5 +112,5 @@ def evaluate(
     """
     if not isinstance(model, Mapping):
         model = {os.fspath(model) if isinstance(model, (str, os.PathLike)) else "model": model}
-    denoisers = {name: Denoiser(source, **options) for name, source in model.items()}
+    denoisers = build_denoisers(model, **options)
     return score_denoisers(open_evaluation_set(data, noise, seed), denoisers)

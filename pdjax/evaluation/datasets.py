@@ -13,8 +13,10 @@ from pdjax.errors import InputError
 from pdjax.image_io.reading import read_colors, read_size
 from pdjax.noise import synthetic
 from pdjax.noise.camera.pipeline import add_camera_noise
+from pdjax.noise.distributions import Example, NoiseDistribution
 from pdjax.tiling.arrays import to_float
 
+NoiseSpec = str | NoiseDistribution
 # Each kind's function, and the divisor of each parameter: sigmas are in 8-bit levels.
 _NOISE_KINDS: dict[str, tuple[Callable[..., Any], dict[str, int]]] = {
     "awgn": (synthetic.add_awgn, {"SIGMA": 255}),
@@ -48,8 +50,12 @@ class EvaluationSet:
         return map(self.load_example, range(self.count))
 
 
-def parse_noise(spec: str) -> Callable[[jax.Array, np.ndarray], np.ndarray]:
+def parse_noise(spec: NoiseSpec) -> Callable[[jax.Array, np.ndarray], Any]:
     """Returns the function that adds the noise `spec`, such as awgn:25, given a key."""
+    if isinstance(spec, NoiseDistribution):
+        return jax.jit(spec.__call__)
+    if not isinstance(spec, str):
+        raise InputError(f"noise must be a string or a NoiseDistribution, not {spec!r}")
     kind, _, numbers = spec.partition(":")
     try:
         add_noise, parameters = _NOISE_KINDS[kind]
@@ -71,19 +77,32 @@ def create_pair_set(title: str, pairs: list[Pair]) -> EvaluationSet:
 
 
 def create_synthetic_set(
-    title: str, names: list[str], load_clean: Callable[[int], np.ndarray], noise: str, seed: int
+    title: str,
+    names: list[str],
+    load_clean: Callable[[int], np.ndarray],
+    noise: NoiseSpec,
+    seed: int,
 ) -> EvaluationSet:
     """Adds `noise` to clean images. Each image's noise depends on `seed` and its index."""
     add_noise = parse_noise(noise)
 
     def load_example(index: int) -> EvaluationExample:
         clean, key = load_clean(index), jax.random.fold_in(jax.random.key(seed), index)
-        return EvaluationExample(names[index], add_noise(key, to_float(clean)), clean)
+        result = add_noise(key, to_float(clean))
+        if not isinstance(result, Example):
+            return EvaluationExample(names[index], np.asarray(result), clean)
+        target = np.asarray(result.clean)
+        is_unchanged = np.array_equal(target, to_float(clean))
+        return EvaluationExample(
+            names[index], np.asarray(result.noisy), clean if is_unchanged else target
+        )
 
-    return EvaluationSet(title, noise, len(names), load_example, seed)
+    return EvaluationSet(title, str(noise), len(names), load_example, seed)
 
 
-def create_file_set(directory: Path, paths: list[Path], noise: str, seed: int) -> EvaluationSet:
+def create_file_set(
+    directory: Path, paths: list[Path], noise: NoiseSpec, seed: int
+) -> EvaluationSet:
     """Is `create_synthetic_set` for files, whose headers are checked first."""
     if not paths:
         raise InputError(f"{directory} contains no images")

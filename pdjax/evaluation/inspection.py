@@ -28,7 +28,7 @@ def _compute_display_step(image: HostImage) -> int:
 def draw_overview(axes: Any, image: HostImage, title: str) -> None:
     """Draws a subsampled copy of `image`."""
     pixels = image.get_sub_image(0, 0, _compute_display_step(image)).pixels
-    plotting.draw_image(axes, to_float(pixels), title)
+    plotting.draw_image(axes, to_float(image.convert_pixels(pixels)), title)
 
 
 class ProfileInspection:
@@ -70,7 +70,11 @@ class MapInspection:
 
     def __init__(self, model: BasisModel, image: HostImage) -> None:
         model.check_channels(image.pixels.shape[-1])
-        self._model, self._image, self._stride = model, image, run_plan(plan_stride(model), image)
+        self._model, self._image, self._stride = (
+            model,
+            image,
+            run_plan(plan_stride(model, image.pixels.shape[-1]), image),
+        )
         self._statistics, self._factors = run_plan(plan_changing_factors(model), image)
 
     def _convert_units(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from pdjax.evaluation.datasets import EvaluationSet
 from pdjax.image_io.image_page import ImagePage
 from pdjax.image_io.writing import write_pages
 from pdjax.ops import metrics
+from pdjax.ops.validation import validate_image
 from pdjax.tiling.arrays import to_float
 from pdjax.utils.prefetch import prefetch_map
 
@@ -57,6 +58,17 @@ def _round_like(image: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return np.rint(image.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)
 
 
+def _call_denoiser(denoise: DenoiseFunction, noisy: np.ndarray) -> tuple[np.ndarray, float]:
+    """Returns the validated result for a copy of `noisy`, and the time in seconds."""
+    image, start_time = noisy.copy(), time.perf_counter()
+    result = np.asarray(denoise(image))
+    seconds = time.perf_counter() - start_time
+    if result.shape != noisy.shape:
+        raise InputError(f"the denoiser turned shape {noisy.shape} into {result.shape}")
+    validate_image(result, "the denoiser's result")
+    return result, seconds
+
+
 def score_denoisers(
     evaluation_set: EvaluationSet,
     denoisers: Mapping[str, DenoiseFunction],
@@ -84,10 +96,8 @@ def score_denoisers(
             try:
                 if (name, noisy.shape) not in compiled_shapes:
                     compiled_shapes.add((name, noisy.shape))
-                    np.asarray(denoise(noisy))
-                start_time = time.perf_counter()
-                result = np.asarray(denoise(noisy))
-                seconds = time.perf_counter() - start_time
+                    _call_denoiser(denoise, noisy)
+                result, seconds = _call_denoiser(denoise, noisy)
                 estimate = _round_like(result, example.clean)
                 scores = jax.device_get(_compute_metrics(clean, to_float(estimate)))
             except InputError as error:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import scipy.io
 from tqdm import tqdm
@@ -94,6 +93,10 @@ def write_dnd_submission(
     directory: Path, denoise: DenoiseFunction, output_directory: Path, overwrite: bool
 ) -> None:
     """Writes one bundled file for each image. HDF5 shows MATLAB's arrays transposed."""
+    try:
+        import h5py
+    except ImportError:
+        raise InputError('reading DND needs an extra: pip install "pdjax[dnd]"') from None
     with _translate_read_errors(directory / "info.mat"), h5py.File(directory / "info.mat") as file:
         boxes = [np.array(file[entry], int).T for entry in file["info/boundingboxes"][0]]
     names = [f"{index + 1:04}.mat" for index in range(len(boxes))]

@@ -5,7 +5,7 @@ from pathlib import Path
 from pdjax.errors import InputError
 from pdjax.evaluation import reports
 from pdjax.experiments import pixel_shuffle, texture
-from pdjax.experiments.context import ExperimentContext
+from pdjax.experiments.runs import ExperimentRun
 from pdjax.utils.atomic import check_output_path, write_bytes
 from pdjax.utils.text import format_table
 
@@ -41,10 +41,10 @@ def run_experiment(
     directory = output_directory / name
     for file_name in ("results.txt", "results.json", f"{name}.png"):
         check_output_path(directory / file_name, overwrite)
-    context = ExperimentContext(data_directory, directory, steps or _SMALL_MODEL_STEPS)
-    EXPERIMENTS[name](context)
-    protocols = reports.format_protocols([record["protocol"] for record in context.records])
-    text = "\n\n".join([EXPERIMENTS[name].__doc__ or name, *context.paragraphs, protocols])
-    write_bytes(directory / "results.json", reports.encode_json(context.records))
+    run = ExperimentRun(data_directory, directory, steps or _SMALL_MODEL_STEPS)
+    EXPERIMENTS[name](run)
+    protocols = reports.format_protocols([record["protocol"] for record in run.records])
+    text = "\n\n".join([EXPERIMENTS[name].__doc__ or name, *run.paragraphs, protocols])
+    write_bytes(directory / "results.json", reports.encode_json(run.records))
     write_bytes(directory / "results.txt", f"{text}\n".encode())
     return text

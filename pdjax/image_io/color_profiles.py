@@ -61,7 +61,7 @@ class ColorDescription(NamedTuple):
         if self.is_hdr:
             upper = (np.exp((x - 0.55991073) / 0.17883277) + 0.28466892) / 12
             return (np.where(x > 0.5, upper, x**2 / 3) / _HLG_REFERENCE_WHITE).clip(0, 1)
-        return x**self.gamma if self.gamma else np.asarray(decode_srgb(x))  # type: ignore[arg-type]
+        return x**self.gamma if self.gamma else decode_srgb(x, np)
 
     def build_icc_profile(self, color_count: int) -> bytes:
         """Returns the equivalent ICC profile for a gray or an RGB image."""

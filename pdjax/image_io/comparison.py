@@ -7,9 +7,10 @@ import pyvips
 
 from pdjax.image_io import vips
 from pdjax.image_io.color_profiles import get_icc_profile
-from pdjax.image_io.conversion import quantize_pixels
+from pdjax.image_io.conversion import expand_palette, quantize_pixels
 from pdjax.image_io.editing import apply_orientation
 from pdjax.image_io.image_page import ImagePage
+from pdjax.tiling.value_range import ValueRange, select_value_range
 
 _PANEL_SIZE = 768
 _CROP_COUNT = 3
@@ -18,9 +19,9 @@ _GAP = 8
 _LABEL_HEIGHT, _FONT_SIZE = 40, 26
 
 
-def _convert_for_display(page: ImagePage) -> pyvips.Image:
-    page = apply_orientation(page)
-    colors = page.colors
+def _convert_for_display(page: ImagePage, value_range: ValueRange | None) -> pyvips.Image:
+    page = apply_orientation(expand_palette(page))
+    colors = value_range.normalize(page.colors) if value_range else page.colors
     if colors.dtype.kind == "f":
         colors = quantize_pixels(colors, np.dtype("uint16"))
     opaque = dataclasses.replace(page, pixels=colors, extra_samples=())
@@ -51,7 +52,9 @@ def _find_most_changed(
 
 def render_comparison(before: ImagePage, after: ImagePage) -> bytes:
     """Returns a PNG with `before` on the left and `after` on the right."""
-    images = {"before": _convert_for_display(before), "after": _convert_for_display(after)}
+    value_range = select_value_range(before.colors, rescales_overshoot=False)
+    pages = {"before": before, "after": after}
+    images = {label: _convert_for_display(page, value_range) for label, page in pages.items()}
     displayed_size = _PANEL_SIZE // _CROP_COUNT
     size = min(displayed_size // _CROP_ZOOM, *before.pixels.shape[:2])
     corners, panels = _find_most_changed(images["before"], images["after"], size), []

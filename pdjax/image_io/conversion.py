@@ -9,7 +9,7 @@ from pdjax.image_io import exif, vips
 from pdjax.image_io.color_profiles import get_icc_profile
 from pdjax.image_io.editing import apply_orientation, remove_exif_thumbnail
 from pdjax.image_io.image_page import ImagePage, MetadataBlock
-from pdjax.tiling.arrays import get_full_scale
+from pdjax.tiling.arrays import get_full_scale, is_on_display_scale
 
 _DEEPEST_DTYPES: dict[str, np.dtype] = {
     "jpeg": np.dtype("uint8"),
@@ -25,6 +25,17 @@ def quantize_pixels(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
     for row, source in zip(result, pixels, strict=True):
         row[:] = np.rint(source * np.float64(white / get_full_scale(pixels.dtype))).clip(0, white)
     return result
+
+
+def expand_palette(page: ImagePage) -> ImagePage:
+    """Replaces the indices of a TIFF page that has a "palette" by their RGB colours."""
+    if (palette := page.encoding.get("palette")) is None:
+        return page
+    if palette.max() < 256 or not (palette % 257).any() or not (palette % 256).any():
+        palette = (palette >> (8 if palette.max() > 255 else 0)).astype(np.uint8)
+    pixels = np.dstack([palette[page.pixels[..., 0]], page.pixels[..., 1:].astype(palette.dtype)])
+    encoding = {name: value for name, value in page.encoding.items() if name != "palette"}
+    return dataclasses.replace(page, pixels=pixels, color_count=3, encoding=encoding)
 
 
 def _convert_channels(page: ImagePage, format: str) -> None:
@@ -49,6 +60,11 @@ def _convert_channels(page: ImagePage, format: str) -> None:
 def _convert_pixels(page: ImagePage, format: str) -> None:
     """Converts the pixels in place, for any format but TIFF."""
     dtype, deepest = page.pixels.dtype, _DEEPEST_DTYPES[format]
+    if not is_on_display_scale(page.pixels):
+        raise InputError(
+            f"its samples are {dtype} in their own units, which {format.upper()} cannot contain; "
+            "the output must be a TIFF"
+        )
     if dtype.kind == "f" or dtype.itemsize > deepest.itemsize:
         page.dropped_features.append(f"the depth of {8 * dtype.itemsize} bits")
         page.pixels = quantize_pixels(page.pixels, deepest)
@@ -93,9 +109,16 @@ def _convert_metadata(page: ImagePage, format: str) -> list[MetadataBlock]:
 
 def convert_page(page: ImagePage, format: str) -> ImagePage:
     """Returns `page` as the writer of `format` takes it, with each loss in `dropped_features`."""
+    derived = [block.name for block in page.metadata if block.kind == "derived"]
+    metadata = [block for block in page.metadata if block.kind != "derived"]
+    page = dataclasses.replace(
+        page, metadata=metadata, dropped_features=page.dropped_features + derived
+    )
     if format == page.format:
         return page
-    page = apply_orientation(page)  # Viewers respect an orientation tag in some formats only.
+    page = apply_orientation(
+        expand_palette(page)
+    )  # Viewers respect an orientation tag in some formats only.
     if format == "tiff":
         page = remove_exif_thumbnail(page)
     page = dataclasses.replace(page, encoding={}, dropped_features=[*page.dropped_features])

@@ -1,27 +1,24 @@
 """Changes of geometry, and the changes of metadata that they require."""
 
 import dataclasses
-import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from pdjax.errors import InputError
-from pdjax.image_io import exif, photoshop, xmp
-from pdjax.image_io.image_page import ImagePage, Kind, MetadataBlock
+from pdjax.image_io import exif, photoshop, stack_descriptions, xmp
+from pdjax.image_io.image_page import ImagePage, Kind, MetadataBlock, Resolution
+from pdjax.image_io.plain_text import is_image_free
 
 # By EXIF orientation: whether to transpose, and then the axes to flip.
-_ORIENTATIONS = {
+ORIENTATIONS = {
     **{1: (False, ()), 2: (False, (1,)), 3: (False, (0, 1)), 4: (False, (0,))},
     **{5: (True, ()), 6: (True, (1,)), 7: (True, (0, 1)), 8: (True, (0,))},
 }
-_BASE64_IMAGE = re.compile(rb"/9j/[\w+/]{16}|iVBORw0KGgo")
-_IMAGE_DESCRIPTION = 270
-# OME and tifffile store the image size in the description.
-_SIZE_DESCRIPTION = re.compile(rb'^\{"shape"|SizeX=')
 
 
-def _edit_metadata(page: ImagePage, edits: dict[Kind, Callable[[bytes], bytes]]) -> ImagePage:
+def _edit_metadata(page: ImagePage, edits: dict[Kind, Callable[[Any], Any]]) -> ImagePage:
     """Applies `edits` by kind. A block that cannot be parsed is dropped."""
     metadata, dropped = [], [*page.dropped_features]
     for block in page.metadata:
@@ -52,6 +49,10 @@ def _update_geometry(page: ImagePage) -> ImagePage:
     )
 
 
+def _transpose(resolution: Resolution | None) -> Resolution | None:
+    return resolution and resolution._replace(x=resolution.y, y=resolution.x)
+
+
 def apply_orientation(page: ImagePage) -> ImagePage:
     """Rotates the pixels as the EXIF orientation says, and resets that."""
     orientation = exif.read_orientation(page.get_metadata("exif"))
@@ -59,9 +60,11 @@ def apply_orientation(page: ImagePage) -> ImagePage:
         return _update_geometry(page)
     if orientation == 1:
         return page
-    should_transpose, axes = _ORIENTATIONS[orientation]
+    should_transpose, axes = ORIENTATIONS[orientation]
     pixels = np.flip(page.pixels.swapaxes(0, 1) if should_transpose else page.pixels, axes)
     page = dataclasses.replace(page, pixels=np.ascontiguousarray(pixels))
+    if should_transpose:
+        page = _edit_metadata(page, {"exif": exif.swap_resolution_axes, "resolution": _transpose})
     return _update_geometry(remove_exif_thumbnail(page))
 
 
@@ -76,39 +79,46 @@ def strip_metadata(page: ImagePage) -> ImagePage:
 
 
 def _may_contain_image(block: MetadataBlock) -> bool:
-    if block.kind not in ("text", "comment", "iptc") or not block.value:
-        return block.kind == "private"
-    return bool(exif.EMBEDDED_IMAGE.search(block.value) or _BASE64_IMAGE.search(block.value))
+    if block.kind in ("text", "comment"):
+        return not is_image_free(block.value or b"")
+    return block.kind in ("private", "derived")
 
 
 def crop_page(page: ImagePage, region: tuple[slice, slice]) -> ImagePage:
-    """Crops an upright page, and removes all metadata that may show the rest of the image."""
-    dropped = [*page.dropped_features, *(b.name for b in page.metadata if _may_contain_image(b))]
-    metadata = []
-    for block in page.metadata:
-        # A JFIF segment may contain a thumbnail, and so may an orphaned XMP extension.
-        if block.kind in ("resolution", "xmp"):
-            block = block._replace(stored=None)
-        if not _may_contain_image(block):
-            metadata.append(block)
-    page = dataclasses.replace(
-        page, pixels=page.pixels[region], metadata=metadata, dropped_features=dropped
-    )
+    """Crops an upright page, and keeps only the metadata that is known to contain no image."""
+    pixels, removed = page.pixels[region], []
 
-    def clean_exif(block: bytes) -> bytes:
+    def filter_exif(block: bytes) -> bytes:
         reader, directory = exif.parse_exif(block)
-        if _SIZE_DESCRIPTION.search(getattr(directory.get(_IMAGE_DESCRIPTION), "data", b"")):
-            del directory[_IMAGE_DESCRIPTION]
-            block = exif.build_exif(directory, reader.layout.byte_order)
-        if exif.EMBEDDED_IMAGE.search(block):
-            removed.append("the maker note and its preview")
-            return exif.remove_maker_note(block)
-        return block
+        description = directory.get(exif.IMAGE_DESCRIPTION)
+        resized = description and stack_descriptions.resize_description(
+            description.data, page.pixels.shape[:2], pixels.shape[:2]
+        )
+        if description and resized:
+            del directory[exif.IMAGE_DESCRIPTION]
+        directory, names = exif.select_image_free_tags(directory)
+        if description and resized:
+            directory[exif.IMAGE_DESCRIPTION] = description._replace(data=resized)
+        removed.extend(names)
+        return exif.build_exif(directory, reader.layout.byte_order)
 
-    removed: list[str] = []
-    page = _edit_metadata(
-        remove_exif_thumbnail(page),
-        {"exif": clean_exif, "xmp": xmp.remove_previews, "photoshop": photoshop.remove_previews},
+    # A stored segment can contain more than its value, such as a JFIF thumbnail.
+    metadata = [
+        block if block.kind in ("icc", "color", "text") else block._replace(stored=None)
+        for block in page.metadata
+        if not _may_contain_image(block)
+    ]
+    dropped = [*page.dropped_features, *(b.name for b in page.metadata if _may_contain_image(b))]
+    cropped = _edit_metadata(
+        remove_exif_thumbnail(
+            dataclasses.replace(page, pixels=pixels, metadata=metadata, dropped_features=dropped)
+        ),
+        {
+            "exif": filter_exif,
+            "xmp": xmp.remove_previews,
+            "photoshop": photoshop.remove_previews,
+            "iptc": photoshop.remove_iptc_previews,
+        },
     )
-    page.dropped_features += removed
-    return _update_geometry(page)
+    cropped.dropped_features += removed
+    return _update_geometry(cropped)

@@ -10,6 +10,7 @@ OUTPUT_FORMATS = {
     **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg"),
     **dict.fromkeys((".tif", ".tiff", ".btf", ".tf8"), "tiff"),
     ".png": "png",
+    ".dng": "dng",
     ".webp": "webp",
 }
 LOSSY_FORMATS = ("jpeg", "webp")
@@ -24,7 +25,7 @@ _OTHER_SUFFIXES = frozenset(
     """
     .apng .avif .bmp .czi .dcm .dds .dib .dpx .exr .fit .fits .fts .gif .hdr .heic .heif .hif .ico
     .j2c .j2k .jng .jp2 .jpf .jpx .jxl .jxr .lif .lsm .nd2 .pam .pbm .pcx .pfm .pgm .pnm .ppm .psb
-    .psd .qoi .ras .sgi .tga .wdp .xcf .xisf
+    .psd .qoi .ras .sgi .stk .tga .wdp .xcf .xisf
     """.split()  # noqa: SIM905
 )
 _IMAGE_SUFFIXES = {*OUTPUT_FORMATS, *RAW_SUFFIXES, *_OTHER_SUFFIXES}
@@ -54,7 +55,7 @@ def detect_format(path: Path) -> str | None:
 def get_output_format(path: Path) -> str:
     """Returns the format that the suffix of `path` names."""
     if path.suffix.lower() not in OUTPUT_FORMATS:
-        raise InputError(f"{path}: the output's name must end in .jpg, .png, .tif or .webp")
+        raise InputError(f"{path}: the output's name must end in .jpg, .png, .tif, .webp or .dng")
     return OUTPUT_FORMATS[path.suffix.lower()]
 
 

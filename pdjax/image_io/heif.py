@@ -9,11 +9,20 @@ import numpy as np
 from pdjax.errors import InputError
 from pdjax.image_io import exif, vips
 from pdjax.image_io.color_profiles import ColorDescription
-from pdjax.image_io.image_page import ImagePage, Kind, MetadataBlock, check_image_size
+from pdjax.image_io.image_page import (
+    CONTENT_CREDENTIALS,
+    ImagePage,
+    Kind,
+    MetadataBlock,
+    check_image_size,
+)
 from pdjax.utils.text import summarize_error
 
 _NCLX_BOX = re.compile(rb"\0\0\0\x13colrnclx(....)", re.DOTALL)
 _TIFF_HEADER = re.compile(rb"II\*\0|MM\0\*")
+# An item reference from one colour image to the alpha by which it is premultiplied.
+_PREMULTIPLIED_BOX = re.compile(rb"\0\0\0(\x0eprem..|\x12prem....)\0\x01", re.DOTALL)
+_C2PA_BOX = b"uuid" + bytes.fromhex("d8fec3d61b0e483c92975828877ec481")
 _MAX_HEADER_BYTES = 2**18
 
 
@@ -27,6 +36,12 @@ def _attach_metadata(
         description = ColorDescription.from_cicp(*struct.unpack(">2H", match[1]))
         if not description.is_srgb:
             page.metadata.append(MetadataBlock("color", description))
+    if _C2PA_BOX in content:
+        page.dropped_features.append(CONTENT_CREDENTIALS)
+    if page.extra_samples and _PREMULTIPLIED_BOX.search(content, 0, _MAX_HEADER_BYTES):
+        page.extra_samples = (1,)
+    if (values["icc"] or b"")[16:20] == b"GRAY" and page.color_count == 3:  # The decoder gives RGB.
+        page.pixels, page.color_count = np.delete(page.pixels, (1, 2), -1), 1
     page.encoding["is_upright"] = exif.read_orientation(values["exif"]) != 1  # The decoder rotates.
     return page
 

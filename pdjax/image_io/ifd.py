@@ -7,15 +7,22 @@ neither, and so alter text and break the absolute pointers inside maker notes.
 import contextlib
 import io
 import struct
+from collections.abc import Container
 from typing import Any, BinaryIO, NamedTuple
 
 from pdjax.errors import InputError
 
-ASCII, SHORT, LONG, RATIONAL, UNDEFINED, LONG8 = 2, 3, 4, 5, 7, 16
+BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, SRATIONAL, LONG8 = 1, 2, 3, 4, 5, 7, 10, 16
+POINTER_TYPES = (13, 18)
 EXIF_IFD, GPS_IFD, INTEROP_IFD, MAKER_NOTE = 34665, 34853, 40965, 37500
 _TYPE_SIZES = dict(zip((*range(1, 14), 16, 17, 18), map(int, "1124811248484888"), strict=True))
-_INTEGER_FORMATS = {1: "B", SHORT: "H", LONG: "I", RATIONAL: "I", 13: "I", LONG8: "Q", 18: "Q"}
+_INTEGER_FORMATS = {BYTE: "B", SHORT: "H", LONG8: "Q", 18: "Q", SRATIONAL: "i"} | dict.fromkeys(
+    (LONG, RATIONAL, 13), "I"
+)
 _MAX_NESTING = 2
+# Entries may share their data, so a small file could otherwise declare any amount.
+_MAX_DIRECTORY_BYTES, _MAX_SHARING_FACTOR = 2**31, 8
+_MAX_ENTRY_COUNT = 4096
 _BIG_TIFF_VERSION = 43
 
 
@@ -62,12 +69,20 @@ class Layout(NamedTuple):
         unpacked = struct.iter_unpack(self.byte_order + _INTEGER_FORMATS[entry.type], entry.data)
         return tuple(value for (value,) in unpacked)
 
+    def unpack_numbers(self, entry: Entry | None) -> list[float]:
+        """Is `unpack_entry`, but divides rationals. A denominator of 0 gives 0."""
+        values = self.unpack_entry(entry)
+        if entry is None or entry.type not in (RATIONAL, SRATIONAL):
+            return list(values)
+        return [a / b if b else 0 for a, b in zip(values[::2], values[1::2], strict=True)]
+
 
 class DirectoryReader:
     """Reads the IFDs of a TIFF structure at the start of `file`."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._size = file, file.seek(0, io.SEEK_END)
+        self._remaining_bytes = 0
         byte_order = {b"II": "<", b"MM": ">"}.get(self._read(0, 2))
         if byte_order is None:
             raise InputError("the TIFF or EXIF header is corrupt")
@@ -90,6 +105,8 @@ class DirectoryReader:
         )
         offsets = range(start, start + step * self._unpack(self.layout.count_format, offset), step)
         self._read(offsets.stop, 0)
+        if len(offsets) > _MAX_ENTRY_COUNT:
+            raise InputError(f"an IFD has {len(offsets)} entries; the limit is {_MAX_ENTRY_COUNT}")
         return offsets
 
     def find_link(self, offset: int) -> tuple[int, int]:
@@ -97,23 +114,55 @@ class DirectoryReader:
         position = self._list_entry_offsets(offset).stop
         return position, self._unpack(self.layout.offset_format, position)
 
-    def read_directory(self, offset: int, depth: int = 0) -> Directory:
-        """Reads the IFD at `offset` with its sub-IFDs, and skips entries that are unreadable."""
-        layout, directory = self.layout, {}
+    def list_directories(self) -> list[int]:
+        """Returns the offsets of the chain of IFDs, or raises InputError if it is broken."""
+        offsets: dict[int, None] = {}
+        offset = self.first_offset
+        while offset:
+            if offset in offsets:
+                raise InputError("corrupt: its chain of pages is a cycle")
+            offsets[offset] = None
+            offset = self.find_link(offset)[1]
+        return list(offsets)
+
+    def read_directory(self, offset: int, codes: Container[int] | None = None) -> Directory:
+        """Reads the IFD at `offset` with its sub-IFDs, and skips entries that are unreadable.
+
+        Args:
+            offset: of the IFD.
+            codes: the tags to read; by default, all.
+        """
+        self._remaining_bytes = min(_MAX_SHARING_FACTOR * self._size, _MAX_DIRECTORY_BYTES)
+        return self._read_entries(offset, codes, 0)
+
+    def _read_entry(self, position: int, type: int) -> Entry:
+        layout = self.layout
+        size = _TYPE_SIZES[type] * self._unpack(layout.offset_format, position + 4)
+        start = position + 4 + layout.offset_size
+        if size > layout.offset_size:
+            start = self._unpack(layout.offset_format, start)
+        data = self._read(start, size)
+        self._remaining_bytes -= size
+        return Entry(type, data, start)
+
+    def _read_entries(self, offset: int, codes: Container[int] | None, depth: int) -> Directory:
+        directory: Directory = {}
+        seen_codes = set()
         for position in self._list_entry_offsets(offset):
+            code, type = struct.unpack(self.layout.byte_order + "HH", self._read(position, 4))
+            is_pointer = code in (EXIF_IFD, GPS_IFD, INTEROP_IFD)
+            is_selected = codes is None or code in codes
+            if code in seen_codes or not is_selected or (is_pointer and depth == _MAX_NESTING):
+                continue
+            seen_codes.add(code)
             with contextlib.suppress(InputError, KeyError, IndexError):
-                code, type = struct.unpack(layout.byte_order + "HH", self._read(position, 4))
-                size = _TYPE_SIZES[type] * self._unpack(layout.offset_format, position + 4)
-                start = position + 4 + layout.offset_size
-                if size > layout.offset_size:
-                    start = self._unpack(layout.offset_format, start)
-                entry = Entry(type, self._read(start, size), start)
-                if code in (EXIF_IFD, GPS_IFD, INTEROP_IFD):
-                    if depth == _MAX_NESTING:
-                        continue
-                    children = self.read_directory(layout.unpack_entry(entry)[0], depth + 1)
-                    entry = entry._replace(children=children)
+                entry = self._read_entry(position, type)
+                if is_pointer:
+                    target = self.layout.unpack_entry(entry)[0]
+                    entry = entry._replace(children=self._read_entries(target, None, depth + 1))
                 directory[code] = entry
+            if self._remaining_bytes < 0:
+                raise InputError("corrupt: its tags declare more data than it contains")
         return directory
 
 

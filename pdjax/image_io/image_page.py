@@ -8,9 +8,24 @@ import numpy as np
 from pdjax.errors import InputError
 
 MAX_MEGAPIXELS = 500
+MAX_CHANNEL_COUNT = 1024
+CONTENT_CREDENTIALS = "the Content Credentials (C2PA)"
+# `max_megapixels` allows this many samples for each pixel.
+_SAMPLES_PER_PIXEL = 5
 # "private" is any binary block that pdjax does not interpret, and "text" is any textual one.
+# A "derived" block contains or certifies the source's pixels, so no other pixels may carry it.
 Kind = Literal[
-    "exif", "xmp", "icc", "color", "resolution", "iptc", "photoshop", "comment", "text", "private"
+    "exif",
+    "xmp",
+    "icc",
+    "color",
+    "resolution",
+    "iptc",
+    "photoshop",
+    "comment",
+    "text",
+    "private",
+    "derived",
 ]
 _NAMES = {
     "exif": "EXIF",
@@ -92,10 +107,15 @@ class ImagePage:
         return next((block.value for block in self.metadata if block.kind == kind), None)
 
 
-def check_image_size(width: int, height: int, max_megapixels: float) -> None:
-    """Raises InputError if the image exceeds `max_megapixels`."""
-    if width * height > max_megapixels * 1e6:
+def check_image_size(
+    width: int, height: int, max_megapixels: float, channel_count: int = 1
+) -> None:
+    """Raises InputError if the image exceeds `max_megapixels` or MAX_CHANNEL_COUNT."""
+    if channel_count > MAX_CHANNEL_COUNT:
+        raise InputError(f"it has {channel_count} channels; the limit is {MAX_CHANNEL_COUNT}")
+    if width * height * max(channel_count / _SAMPLES_PER_PIXEL, 1) > max_megapixels * 1e6:
+        channels = f" x {channel_count} channels" * (channel_count > _SAMPLES_PER_PIXEL)
         raise InputError(
-            f"{width} x {height} exceeds the limit of {max_megapixels:g} megapixels",
+            f"{width} x {height}{channels} exceeds the limit of {max_megapixels:g} megapixels",
             "max_megapixels",
         )

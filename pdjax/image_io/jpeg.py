@@ -9,11 +9,18 @@ from typing import BinaryIO
 
 from pdjax.errors import InputError
 from pdjax.image_io import exif, ifd, photoshop, vips, xmp
-from pdjax.image_io.image_page import ImagePage, Kind, MetadataBlock, Resolution
+from pdjax.image_io.image_page import (
+    CONTENT_CREDENTIALS,
+    ImagePage,
+    Kind,
+    MetadataBlock,
+    Resolution,
+)
 
 DEFAULT_QUALITY = 96
 Segment = tuple[int, bytes]
-_APP0, _APP1, _APP2, _APP13, _APP14, _COMMENT = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE
+_APP0, _APP1, _APP2, _APP11, _APP13, _APP14 = 0xE0, 0xE1, 0xE2, 0xEB, 0xED, 0xEE
+_COMMENT = 0xFE
 _END_OF_IMAGE = 0xD9
 _TRAILER = 0  # Not a marker: the bytes after the end of the image.
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xd9-\xfe])")
@@ -66,7 +73,8 @@ def _decode_segments(kind: Kind, payloads: list[bytes]) -> object:
     packet = next((p.removeprefix(_XMP) for p in payloads if p.startswith(_XMP)), b"")
     # An extension chunk has a 32-byte GUID, a total length and an offset before its data.
     chunks = sorted(p.removeprefix(_EXTENDED_XMP) for p in payloads if p.startswith(_EXTENDED_XMP))
-    extension = b"".join(chunk[40:] for chunk in chunks if chunk[:32] in packet)
+    guids = {guid for guid in {chunk[:32] for chunk in chunks} if guid in packet}
+    extension = b"".join(chunk[40:] for chunk in chunks if chunk[:32] in guids)
     return xmp.merge_extension(packet, extension) if extension else packet
 
 
@@ -74,6 +82,8 @@ def _parse_metadata(segments: list[Segment], trailer: bytes) -> list[MetadataBlo
     blocks: list[MetadataBlock] = []
     groups: dict[Kind, list[Segment]] = {}
     index: list[Segment] = []
+    # The segments of one JUMBF box share a prefix with its instance number.
+    manifests = {p[:4] for marker, p in segments if marker == _APP11 and b"c2pa" in p[:64]}
     for segment in segments:
         marker, payload = segment
         kind = next(
@@ -83,6 +93,8 @@ def _parse_metadata(segments: list[Segment], trailer: bytes) -> list[MetadataBlo
             if kind not in groups:
                 blocks.append(MetadataBlock(kind, None, groups.setdefault(kind, [])))
             groups[kind].append(segment)
+        elif marker == _APP11 and payload[:4] in manifests:
+            blocks.append(MetadataBlock("derived", payload, [segment], CONTENT_CREDENTIALS))
         elif marker == _COMMENT:
             blocks.append(MetadataBlock("comment", payload, [segment]))
         elif marker == _APP2 and payload.startswith(_MPF):
@@ -106,7 +118,7 @@ def _parse_metadata(segments: list[Segment], trailer: bytes) -> list[MetadataBlo
 def read_jpeg(content: bytes, max_megapixels: float) -> ImagePage:
     """Decodes the primary image. Further images stay in the metadata, as the file's trailer."""
     segments, encoded, trailer = _split_file(content)
-    page = vips.decode_page(vips.open_buffer(content[:2] + encoded, max_megapixels), "jpeg")
+    page = vips.decode_jpeg(content[:2] + encoded, max_megapixels)
     page.metadata = _parse_metadata(segments, trailer)
     # The offsets in a multi-picture index are relative to the index.
     if index := re.search(_MPF + rb"(II\*\0|MM\0\*)", content):

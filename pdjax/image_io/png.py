@@ -1,7 +1,7 @@
 """PNG: pixels through libvips, and all other chunks copied."""
 
-import contextlib
 import dataclasses
+import io
 import struct
 import zlib
 from typing import BinaryIO
@@ -12,12 +12,19 @@ import png
 from pdjax.errors import InputError
 from pdjax.image_io import exif, vips
 from pdjax.image_io.color_profiles import ColorDescription
-from pdjax.image_io.image_page import ImagePage, MetadataBlock, Resolution
+from pdjax.image_io.image_page import (
+    CONTENT_CREDENTIALS,
+    ImagePage,
+    Kind,
+    MetadataBlock,
+    Resolution,
+)
 
 Chunk = tuple[bytes, bytes]
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"sBIT", b"hIST", b"iDOT")
 _COLOR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+_DESCRIPTIVE_CHUNKS = (b"tIME", b"bKGD", b"cLLI", b"mDCV", b"sCAL", b"pCAL", b"sTER")
 _XMP_KEY, _COMMENT_KEY = b"XML:com.adobe.xmp", b"Comment"
 # ImageMagick stores binary metadata as hexadecimal text under this prefix.
 _RAW_PROFILE_PREFIX = b"Raw profile type "
@@ -26,17 +33,29 @@ _FIXED_POINT_SCALE = 100_000
 _METRES_PER_UNIT = {1: 1, 2: 0.0254, 3: 0.01}
 
 
-def _decompress(data: bytes) -> bytes:
-    return zlib.decompressobj().decompress(data, _MAX_DECOMPRESSED_BYTES)
+class _Decompressor:
+    """Inflates the metadata of one file, up to a total size."""
+
+    def __init__(self) -> None:
+        self._remaining_bytes = _MAX_DECOMPRESSED_BYTES
+
+    def __call__(self, data: bytes) -> bytes:
+        result = zlib.decompressobj().decompress(data, self._remaining_bytes + 1)
+        self._remaining_bytes -= len(result)
+        if self._remaining_bytes < 0:
+            raise InputError(
+                f"its compressed metadata exceeds the limit of {_MAX_DECOMPRESSED_BYTES >> 20} MiB"
+            )
+        return result
 
 
-def _parse_text(chunk: Chunk) -> MetadataBlock:
+def _parse_text(chunk: Chunk, decompress: _Decompressor) -> MetadataBlock:
     name, (key, _, text) = chunk[0], chunk[1].partition(b"\0")
     if name == b"zTXt":
-        text = _decompress(text[1:])
+        text = decompress(text[1:])
     elif name == b"iTXt":  # A compression flag and method, a language and a translated key.
         is_compressed, text = text[0], text[2:].split(b"\0", 2)[2]
-        text = _decompress(text) if is_compressed else text
+        text = decompress(text) if is_compressed else text
     label = f"the PNG text {key.decode('latin-1')!r}"
     if key == _XMP_KEY:
         return MetadataBlock("xmp", text, [chunk])
@@ -52,23 +71,34 @@ def _parse_text(chunk: Chunk) -> MetadataBlock:
     )
 
 
-def _parse_chunk(chunk: Chunk) -> MetadataBlock:
+def _parse_known_chunk(chunk: Chunk, decompress: _Decompressor) -> MetadataBlock | None:
     name, data = chunk
-    with contextlib.suppress(ValueError, IndexError, zlib.error, struct.error):
-        if name in _TEXT_CHUNKS:
-            return _parse_text(chunk)
-        if name == b"eXIf":
-            return MetadataBlock("exif", data.removeprefix(exif.HEADER), [chunk])
-        if name == b"iCCP":
-            return MetadataBlock("icc", _decompress(data.partition(b"\0")[2][1:]), [chunk])
-        if name == b"pHYs":
-            x, y, is_metric = struct.unpack(">2IB", data)
-            resolution = Resolution(x / 100, y / 100, 3) if is_metric else Resolution(x, y, 1)
-            return MetadataBlock("resolution", resolution, [chunk])
-    is_textual = name in (b"tIME", b"bKGD", b"cLLI", b"mDCV", b"sCAL", b"pCAL")
-    return MetadataBlock(
-        "text" if is_textual else "private", data, [chunk], f"the {name.decode()} chunk"
-    )
+    if name in _TEXT_CHUNKS:
+        return _parse_text(chunk, decompress)
+    if name == b"eXIf":
+        return MetadataBlock("exif", data.removeprefix(exif.HEADER), [chunk])
+    if name == b"iCCP":
+        return MetadataBlock("icc", decompress(data.partition(b"\0")[2][1:]), [chunk])
+    if name == b"pHYs":
+        x, y, is_metric = struct.unpack(">2IB", data)
+        resolution = Resolution(x / 100, y / 100, 3) if is_metric else Resolution(x, y, 1)
+        return MetadataBlock("resolution", resolution, [chunk])
+    return None
+
+
+def _parse_chunk(chunk: Chunk, decompress: _Decompressor) -> MetadataBlock:
+    name, data = chunk
+    try:
+        if block := _parse_known_chunk(chunk, decompress):
+            return block
+    except InputError:
+        raise
+    except (ValueError, IndexError, zlib.error, struct.error):
+        pass  # A corrupt chunk is treated as an unknown one.
+    label = CONTENT_CREDENTIALS if name == b"caBX" else f"the {name.decode('latin-1')} chunk"
+    # An upper-case fourth letter marks a chunk that depends on the pixels.
+    kind: Kind = "derived" if name[3:].isupper() else "private"
+    return MetadataBlock("text" if name in _DESCRIPTIVE_CHUNKS else kind, data, [chunk], label)
 
 
 def _parse_color(chunks: dict[bytes, bytes]) -> ColorDescription:
@@ -87,12 +117,14 @@ def _parse_color(chunks: dict[bytes, bytes]) -> ColorDescription:
 
 def read_png(content: bytes, max_megapixels: float) -> ImagePage:
     """Decodes a PNG. A palette becomes RGB."""
-    image = vips.open_buffer(content, max_megapixels)
     try:
-        chunks = [chunk for chunk in png.Reader(bytes=content).chunks() if chunk[0] != b"IDAT"]
+        chunks = list(png.Reader(bytes=content).chunks())
     except png.Error as error:
         raise InputError(f"corrupt or truncated ({error})") from None
     by_name = dict(chunks)
+    # libvips would inflate all text chunks, so it is given none.
+    png.write_chunks(buffer := io.BytesIO(), (c for c in chunks if c[0] in _PIXEL_CHUNKS))
+    image = vips.open_buffer(buffer.getvalue(), max_megapixels)
     if (frame_count := int.from_bytes(by_name.get(b"acTL", b"")[:4])) > 1:
         raise InputError(
             f"it has {frame_count} frames; split it, or convert it to a multi-page TIFF"
@@ -106,7 +138,12 @@ def read_png(content: bytes, max_megapixels: float) -> ImagePage:
     skipped: tuple[bytes, ...] = _PIXEL_CHUNKS + _COLOR_CHUNKS + (b"acTL", b"fcTL", b"fdAT")
     if color_type == 3 or (bit_depth < 8 and page.extra_samples):
         skipped += (b"bKGD",)  # Its value refers to the old encoding.
-    page.metadata += [_parse_chunk(chunk) for chunk in chunks if chunk[0] not in skipped]
+    decompress = _Decompressor()
+    page.metadata += [
+        _parse_chunk(chunk, decompress) for chunk in chunks if chunk[0] not in skipped
+    ]
+    first_pixels = [name for name, _ in chunks].index(b"IDAT")
+    page.encoding["late_chunks"] = {c for c in chunks[first_pixels:] if c[0] not in skipped}
     return page
 
 
@@ -139,6 +176,9 @@ def write_png(page: ImagePage, file: BinaryIO, quality: int | None) -> list[Meta
         page = dataclasses.replace(page, pixels=np.uint8(np.rint(page.pixels / step) * step))  # type: ignore[arg-type]
     encoded = [block.stored or _encode_block(block) for block in page.metadata]
     chunks = png.Reader(bytes=vips.encode_pixels(page, "png", **options)).chunks()
-    header, *pixel_chunks = (chunk for chunk in chunks if chunk[0] in _PIXEL_CHUNKS)
-    png.write_chunks(file, [header, *(c for block in encoded for c in block or ()), *pixel_chunks])
+    header, *pixel_chunks, end = (chunk for chunk in chunks if chunk[0] in _PIXEL_CHUNKS)
+    ancillary = [chunk for block in encoded for chunk in block or ()]
+    late_chunks = page.encoding.get("late_chunks", ())
+    early, late = ([c for c in ancillary if (c in late_chunks) == is_late] for is_late in (0, 1))
+    png.write_chunks(file, [header, *early, *pixel_chunks, *late, end])
     return [block for block, result in zip(page.metadata, encoded, strict=True) if result is None]

@@ -7,11 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from pdjax.errors import InputError
-from pdjax.image_io import heif, jpeg, png, raw, vips, webp
+from pdjax.image_io import heif, jpeg, png, vips, webp
+from pdjax.image_io.conversion import expand_palette
+from pdjax.image_io.decoding_errors import translate_decoding_errors
 from pdjax.image_io.editing import apply_orientation
 from pdjax.image_io.formats import detect_format
 from pdjax.image_io.image_page import MAX_MEGAPIXELS, ImagePage
+from pdjax.image_io.raw.raw_image import RawImage
+from pdjax.image_io.raw.reading import read_raw
 from pdjax.ops.validation import check_pixel_range
+from pdjax.tiling.arrays import check_overshoot
 
 _READERS = {
     "jpeg": jpeg.read_jpeg,
@@ -19,7 +24,6 @@ _READERS = {
     "webp": webp.read_webp,
     "avif": heif.read_avif,
     "heic": heif.read_heic,
-    "raw": raw.read_raw,
 }
 
 
@@ -40,9 +44,9 @@ class _AnnotatedError(InputError):
     """Already names its file."""
 
 
-def read_pages(path: Path, max_megapixels: float = MAX_MEGAPIXELS) -> Sequence[ImagePage]:
+def open_image_file(path: Path, max_megapixels: float) -> Sequence[ImagePage] | RawImage:
     """Reads a file. The pages of a multi-page TIFF are decoded when they are accessed."""
-    with annotate_file_errors(path):
+    with annotate_file_errors(path), translate_decoding_errors():
         format = detect_format(path)
         if format == "tiff":
             from pdjax.image_io.tiff import TiffPages
@@ -51,6 +55,8 @@ def read_pages(path: Path, max_megapixels: float = MAX_MEGAPIXELS) -> Sequence[I
             if not pages.is_raw:
                 return pages if len(pages) > 1 else [pages[0]]
             format = "raw"
+        if format == "raw":
+            return read_raw(path.read_bytes(), max_megapixels)
         if format == "bmp":
             from pdjax.image_io.bmp import read_bmp
 
@@ -58,6 +64,16 @@ def read_pages(path: Path, max_megapixels: float = MAX_MEGAPIXELS) -> Sequence[I
         if format is None:
             raise InputError("not a JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP or camera raw image")
         return [_READERS[format](path.read_bytes(), max_megapixels)]
+
+
+def read_pages(path: Path, max_megapixels: float = MAX_MEGAPIXELS) -> Sequence[ImagePage]:
+    """Is `open_image_file`, but develops a raw file."""
+    if not isinstance(content := open_image_file(path, max_megapixels), RawImage):
+        return content
+    from pdjax.image_io.raw.development import develop_raw
+
+    with annotate_file_errors(path):
+        return [develop_raw(content)]
 
 
 def read_size(path: Path) -> tuple[int, ...]:
@@ -72,9 +88,11 @@ def read_size(path: Path) -> tuple[int, ...]:
 def read_colors(path: Path) -> np.ndarray:
     """Returns the first page's upright gray or RGB pixels, (H, W, 1 or 3), at the file's depth."""
     with annotate_file_errors(path):
-        page = apply_orientation(read_pages(path)[0])
+        page = apply_orientation(expand_palette(read_pages(path)[0]))
         if page.color_count == 4:
             return vips.to_array(vips.convert_to_srgb(page, page.get_metadata("icc")))[..., :3]
         if page.pixels.dtype.kind == "f":
             check_pixel_range(float(page.colors.min()), float(page.colors.max()), "the image")
+        else:
+            check_overshoot(page.colors)
         return page.colors

@@ -1,6 +1,5 @@
 """TIFF output: Deflate strips, one page at a time."""
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -10,16 +9,23 @@ import numpy as np
 from pdjax.errors import InputError
 from pdjax.image_io import exif, ifd, photoshop
 from pdjax.image_io.image_page import ImagePage, MetadataBlock
-from pdjax.image_io.tiff import ENCODING_TAGS, KINDS_BY_TAG
-from pdjax.tiling.arrays import get_full_scale
+from pdjax.image_io.tiff_tags import ENCODING_TAGS, KINDS_BY_TAG
+from pdjax.tiling.arrays import get_full_scale, is_display_integer
+from pdjax.utils.cores import count_usable_cores
 from pdjax.utils.prefetch import prefetch_map
 
 _TAGS_BY_KIND = {kind: code for code, kind in KINDS_BY_TAG.items()}
 _PHOTOMETRICS = {1: 1, 3: 2, 4: 5}
+_PALETTE = 3
+_SAMPLE_FORMATS = {"u": (), "i": (2,), "f": (3,)}
 _DEFLATE, _DEFLATE_LEVEL = 8, 3
 _STRIP_BYTES = 2**19
 _MAX_CLASSIC_BYTES = 3.9e9
-_WORKER_COUNT = min(os.cpu_count() or 1, 4)
+_WORKER_COUNT = min(count_usable_cores(), 4)
+
+
+def _uses_predictor(page: ImagePage) -> bool:
+    return is_display_integer(page.pixels.dtype) and "bit_depth" not in page.encoding
 
 
 def _encode_strip(page: ImagePage, strip: np.ndarray, byte_order: Any) -> bytes:
@@ -30,7 +36,7 @@ def _encode_strip(page: ImagePage, strip: np.ndarray, byte_order: Any) -> bytes:
         values = np.rint(strip * ((2**bit_depth - 1) / white)).astype(">u2")[..., None]
         bits = np.unpackbits(values.view(np.uint8), -1)[..., -bit_depth:]
         strip = np.packbits(bits.reshape(len(strip), -1), -1)
-    elif strip.dtype.kind == "u":
+    elif _uses_predictor(page):
         strip = np.diff(strip, axis=1, prepend=np.zeros_like(strip[:, :1]))
     data = strip.astype(strip.dtype.newbyteorder(byte_order), order="C")
     return bytes(imagecodecs.deflate_encode(data.tobytes(), level=_DEFLATE_LEVEL))
@@ -54,21 +60,24 @@ def _write_pixels(
         worker_count=_WORKER_COUNT,
     )
     offsets, sizes = zip(*((writer.append_data(data), len(data)) for data in encoded), strict=True)
-    is_float, offset_type = pixels.dtype.kind == "f", ifd.LONG8 if layout.is_big else ifd.LONG
+    offset_type = ifd.LONG8 if layout.is_big else ifd.LONG
+    photometric = 0 if encoding.get("is_min_white") else _PHOTOMETRICS[page.color_count]
+    palette, uses_predictor = encoding.get("palette"), _uses_predictor(page)
     tags = {
         256: (ifd.LONG, width),
         257: (ifd.LONG, height),
         258: (ifd.SHORT, *[encoding.get("bit_depth", 8 * pixels.itemsize)] * channels),
         259: (ifd.SHORT, _DEFLATE),
-        262: (ifd.SHORT, 0 if encoding.get("is_inverted") else _PHOTOMETRICS[page.color_count]),
+        262: (ifd.SHORT, photometric if palette is None else _PALETTE),
         273: (offset_type, *offsets),
         277: (ifd.SHORT, channels),
         278: (ifd.LONG, row_count),
         279: (offset_type, *sizes),
         284: (ifd.SHORT, 2 if len(planes) > 1 else 1),
-        317: (ifd.SHORT, 1 if is_float or "bit_depth" in encoding else 2),
+        317: (ifd.SHORT, 2 if uses_predictor else 1),
+        320: (ifd.SHORT, *([] if palette is None else palette.T.ravel().tolist())),
         338: (ifd.SHORT, *page.extra_samples),
-        339: (ifd.SHORT, *[3] * channels * is_float),
+        339: (ifd.SHORT, *_SAMPLE_FORMATS[pixels.dtype.kind] * channels),
     }
     return {code: layout.pack_entry(*values) for code, values in tags.items() if len(values) > 1}
 

@@ -1,6 +1,7 @@
 """Pixel decoding and encoding through libvips, which is given no metadata to rewrite."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from pdjax.image_io.image_page import ImagePage, check_image_size
 
 # The operation cache would keep whole images in memory.
 pyvips.cache_set_max(0)
+# The warnings of libjpeg that mean that it has invented pixels.
+_DATA_LOSS_WARNING = re.compile("premature end|bad (Huffman|arithmetic) code|instead of RST", re.I)
 _INTERPRETATIONS = {1: ("b-w", "grey16"), 3: ("srgb", "rgb16"), 4: ("cmyk", "cmyk")}
 
 
@@ -21,6 +24,8 @@ def _translate_errors(description: str) -> Iterator[None]:
     pyvips.vips_lib.vips_error_clear()
     try:
         yield
+    except UnicodeDecodeError:  # The message of libvips quotes bytes of the file.
+        raise InputError(description) from None
     except pyvips.Error as error:
         cause = (error.detail.strip() or error.message).splitlines()[0]
         raise InputError(f"{description} ({cause})") from None
@@ -31,10 +36,10 @@ def get_field(image: pyvips.Image, name: str, default: Any = None) -> Any:
     return image.get(name) if image.get_typeof(name) else default
 
 
-def open_buffer(content: bytes, max_megapixels: float) -> pyvips.Image:
+def open_buffer(content: bytes, max_megapixels: float, fail_on: str = "error") -> pyvips.Image:
     """Reads the header of an encoded image."""
     with _translate_errors("corrupt or truncated"):
-        image = pyvips.Image.new_from_buffer(content, "", access="sequential", fail_on="error")
+        image = pyvips.Image.new_from_buffer(content, "", access="sequential", fail_on=fail_on)
     check_image_size(image.width, image.height, max_megapixels)
     return image
 
@@ -51,6 +56,26 @@ def decode_page(image: pyvips.Image, format: str) -> ImagePage:
         raise InputError(f"it has {count} frames; split it, or convert it to a multi-page TIFF")
     color_count = 4 if image.interpretation == "cmyk" else 3 if image.bands > 2 else 1
     return ImagePage(to_array(image), format, color_count, (2,) * (image.bands - color_count))
+
+
+def decode_jpeg(content: bytes, max_megapixels: float) -> ImagePage:
+    """Rejects missing image data, and tolerates the harmless warnings that many cameras cause."""
+    try:
+        return decode_page(open_buffer(content, max_megapixels, "warning"), "jpeg")
+    except InputError as error:
+        if _DATA_LOSS_WARNING.search(str(error)):
+            raise
+    return decode_page(open_buffer(content, max_megapixels), "jpeg")
+
+
+def check_jpeg_data(content: bytes) -> None:
+    """Raises InputError if data is missing. A JPEG that libvips does not support passes."""
+    try:
+        with _translate_errors("corrupt or truncated"):
+            pyvips.Image.jpegload_buffer(content, access="sequential", fail_on="warning").avg()
+    except InputError as error:
+        if _DATA_LOSS_WARNING.search(str(error)):
+            raise
 
 
 def from_page(page: ImagePage, icc_profile: bytes | None = None) -> pyvips.Image:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from pdjax.image_io import exif, ifd, vips
-from pdjax.image_io.image_page import ImagePage, Kind, MetadataBlock
+from pdjax.image_io.image_page import CONTENT_CREDENTIALS, ImagePage, Kind, MetadataBlock
 
 Chunk = tuple[bytes, bytes]
 _HEADER_SIZE = 12
@@ -30,6 +30,8 @@ def read_webp(content: bytes, max_megapixels: float) -> ImagePage:
         if name in _KINDS:
             value = data.removeprefix(exif.HEADER)
             page.metadata.append(MetadataBlock(_KINDS[name], value, [(name, data)]))
+        elif name == b"C2PA":
+            page.metadata.append(MetadataBlock("derived", data, None, CONTENT_CREDENTIALS))
         elif name not in _PIXEL_CHUNKS + _LAYOUT_CHUNKS:
             label = f"the {name.decode('latin-1')} chunk"
             page.metadata.append(MetadataBlock("private", data, [(name, data)], label))

@@ -1,20 +1,15 @@
-"""XMP packets. Edits are textual, so the rest of a packet keeps its bytes."""
+"""XMP packets. Edits other than `remove_previews` keep the bytes of the rest of a packet."""
 
 import re
 
-# An image is stored in Base64, under any property name. These prefixes start a JPEG and a PNG.
-_IMAGE = rb"\s*(?:/9j/|iVBORw0KGgo)"
-_PREVIEW = re.compile(
-    rb"<(?P<list>[\w.-]+:(?:Thumbnails|PageInfo))\b(?:[^>]*/>|.*?</(?P=list)>)"
-    rb"|<(?P<name>[\w.:-]+)(?:\s[^<>]*)?>" + _IMAGE + rb"[^<]*</(?P=name)>"
-    rb"|\s[\w.:-]+=(?P<quote>[\"'])" + _IMAGE + rb".*?(?P=quote)",
-    re.DOTALL,
-)
+from pdjax.image_io import xml_documents
+
+_PREVIEW_ELEMENTS = ("Thumbnails", "PageInfo")
 _ORIENTATION = re.compile(rb"(tiff:Orientation\s*(?:=\s*[\"']|>))\s*\d")
 _EXTENSION_POINTER = re.compile(
     rb"\sxmpNote:HasExtendedXMP=[\"']\w+[\"']|<(xmpNote:HasExtendedXMP)>\w+</\1>"
 )
-_DESCRIPTIONS = re.compile(rb"<rdf:RDF[^>]*>(.*)</rdf:RDF>", re.DOTALL)
+_PACKET = b'<?xpacket begin="\xef\xbb\xbf" id="W5M0MpCehiHzreSzNTczkc9d"?>%s<?xpacket end="w"?>'
 _POINTER_PACKET = (
     b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF '
     b'xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"><rdf:Description rdf:about="" '
@@ -24,8 +19,10 @@ _POINTER_PACKET = (
 
 
 def remove_previews(packet: bytes) -> bytes:
-    """Removes thumbnails, depth maps and any other embedded image."""
-    return _PREVIEW.sub(b"", packet)
+    """Keeps only the properties that are short plain text, or raises InputError."""
+    root = xml_documents.parse_document(packet)
+    xml_documents.remove_images(root, _PREVIEW_ELEMENTS)
+    return _PACKET % root.toxml().encode()
 
 
 def reset_orientation(packet: bytes) -> bytes:
@@ -35,9 +32,11 @@ def reset_orientation(packet: bytes) -> bytes:
 
 def merge_extension(packet: bytes, extension: bytes) -> bytes:
     """Joins the two packets of a JPEG with extended XMP."""
-    match = _DESCRIPTIONS.search(extension)
+    descriptions = (
+        extension.partition(b"<rdf:RDF")[2].partition(b">")[2].rpartition(b"</rdf:RDF>")[0]
+    )
     head, end, tail = _EXTENSION_POINTER.sub(b"", packet).rpartition(b"</rdf:RDF>")
-    return head + match[1] + end + tail if match and end else packet
+    return head + descriptions + end + tail if descriptions and end else packet
 
 
 def build_pointer_packet(guid: bytes) -> bytes:

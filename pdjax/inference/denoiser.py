@@ -26,13 +26,16 @@ from pdjax.tiling import arrays
 from pdjax.tiling.host_image import HostImage
 from pdjax.tiling.statistics import run_plan
 from pdjax.tiling.tiles import WHOLE_IMAGE, Region
-from pdjax.tiling.value_range import ValueRange, select_value_range
+from pdjax.tiling.value_range import select_value_range
 
 MAX_STRENGTH = 4
 
 
 class Denoiser:
-    """A model with validated settings. See `pdjax.denoise` for their meaning."""
+    """A model with validated settings. See `pdjax.denoise` for their meaning.
+
+    `native_sigma_factor` multiplies `sigma` for an image that is in its own units.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class Denoiser:
         tile: int | None = None,
         halo: int | None = None,
         independent_channels: bool = False,
+        native_sigma_factor: float = 1,
         **options: Any,
     ) -> None:
         self.model: TileDenoiser
@@ -64,6 +68,7 @@ class Denoiser:
         # The upper bound of sigma depends on the units of each image.
         check_range(self._options.get("sigma", 0), "sigma", 0, math.inf, scalar=True)
         self.model.check_options(**{k: 0 if k == "sigma" else v for k, v in self._options.items()})
+        self._native_sigma_factor = native_sigma_factor
         self.independent_channels = bool(independent_channels)
         if tile is not None:
             check_static_integer(tile, "tile")
@@ -77,6 +82,11 @@ class Denoiser:
     def is_disabled(self) -> bool:
         """Whether the strength is 0."""
         return not self._strength.any()
+
+    @property
+    def has_known_noise(self) -> bool:
+        """Whether the user has given the noise, which describes a developed image."""
+        return bool(self._options.keys() & {"sigma", "impulse", "noise_profile"})
 
     @property
     def estimates_noise_profile(self) -> bool:
@@ -105,14 +115,17 @@ class Denoiser:
         return result.reshape(np.shape(image))
 
     def _convert_options(
-        self, noise_profile: NoiseProfile | None, value_range: ValueRange | None
+        self, noise_profile: NoiseProfile | None, image: HostImage
     ) -> dict[str, Any]:
-        """Returns the model's options, in the units that it reads."""
+        """Returns the model's options, in the units in which it reads `image`."""
+        value_range = image.value_range
         options = self._options | ({"noise_profile": noise_profile} if noise_profile else {})
         if value_range and "noise_profile" in options:
             options["noise_profile"] = convert_profile(options["noise_profile"], value_range)
         if "sigma" in options:
             scale = value_range.scale if value_range else 1
+            if value_range and not arrays.is_on_display_scale(image.pixels):
+                options["sigma"] = options["sigma"] * self._native_sigma_factor
             options["sigma"] = options["sigma"] / scale
             if value_range and options["sigma"] > MAX_SIGMA:
                 raise InputError(f"sigma must be at most {MAX_SIGMA * scale:.3g} for this image")
@@ -127,6 +140,7 @@ class Denoiser:
         on_progress: ProgressCallback = lambda fraction: None,
         noise_profile: NoiseProfile | None = None,
         is_hidden: np.ndarray | None = None,
+        mosaic_expert: int | None = None,
     ) -> bool:
         """Denoises the tiles of `colors`, (H, W, 1 or 3), that intersect `region`.
 
@@ -138,12 +152,18 @@ class Denoiser:
         pixels = colors[..., :1] if is_gray else colors
         image = HostImage(pixels, self._tile_size, space, is_hidden, value_range)
         self.model.check_channels(pixels.shape[-1])
-        options = self._convert_options(noise_profile, value_range)
+        options = self._convert_options(noise_profile, image)
+        if mosaic_expert is not None:
+            options["expert"] = mosaic_expert
+        elif self.model.reads_mosaics:
+            raise InputError(f"{self.name} takes only the samples of a raw file", "model")
         if self.is_disabled:
             return False
         context = run_plan(self.model.plan_image(pixels.shape, **options), image)
         if context.is_identity:
             return False
+        if value_range and value_range.offset and context.clipping is not None:
+            context = context.replace(clipping=np.float32(0))  # Its minimum is no black level.
         strength = Strength(
             self._strength.clip(max=1) if self._strength.min() < 1 else None,
             self._strength.clip(min=1) if self._strength.max() > 1 else None,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pdjax.errors import InputError
 from pdjax.image_io.formats import OUTPUT_FORMATS, RAW_SUFFIXES, find_images, get_output_format
+from pdjax.utils.atomic import resolve_path
 
 
 class FileJob(NamedTuple):
@@ -35,21 +36,30 @@ def _list_jobs(inputs: Sequence[Path], directory: Path, recursive: bool) -> Iter
         sources, root = [path], path.parent
         if path.is_dir():
             sources, root = find_images(path, recursive=recursive), path
-            if path.resolve() in directory.resolve().parents:  # Earlier results are not inputs.
-                results = path / directory.resolve().relative_to(path.resolve())
+            if (
+                resolve_path(path) in resolve_path(directory).parents
+            ):  # Earlier results are not inputs.
+                results = path / resolve_path(directory).relative_to(resolve_path(path))
                 sources = [source for source in sources if results not in source.parents]
             if not sources:
                 raise InputError(f"{path} contains no images", None if recursive else "recursive")
         yield from (FileJob(source, directory / source.relative_to(root)) for source in sources)
 
 
-def _assign_suffixes(jobs: list[FileJob]) -> Iterator[FileJob]:
-    """Raw files become TIFFs, and other read-only formats PNGs. A collision keeps both suffixes."""
+def _assign_suffixes(jobs: list[FileJob], format: str | None) -> Iterator[FileJob]:
+    """By default, raw files and stacks become TIFFs, and other read-only formats PNGs.
+
+    A collision keeps both suffixes.
+    """
 
     def convert_suffix(path: Path) -> Path:
-        if path.suffix.lower() in OUTPUT_FORMATS:
-            return path
-        return path.with_suffix(".tif" if path.suffix.lower() in RAW_SUFFIXES else ".png")
+        suffix = path.suffix.lower()
+        if format:
+            is_kept = OUTPUT_FORMATS.get(suffix) == OUTPUT_FORMATS[f".{format}"]
+            return path if is_kept else path.with_suffix(f".{format}")
+        if suffix in RAW_SUFFIXES or suffix == ".stk":
+            return path.with_suffix(".tif")
+        return path if suffix in OUTPUT_FORMATS else path.with_suffix(".png")
 
     counts = collections.Counter(str(convert_suffix(job.target)).casefold() for job in jobs)
     for source, target in jobs:
@@ -61,11 +71,11 @@ def _assign_suffixes(jobs: list[FileJob]) -> Iterator[FileJob]:
 
 def _check_no_collisions(jobs: Sequence[FileJob], compare: bool) -> None:
     """Raises InputError if two jobs write one file, or one job writes another's input."""
-    sources = {job.source.resolve(): job for job in jobs}
+    sources = {resolve_path(job.source): job for job in jobs}
     writers: dict[str, list[tuple[FileJob, Path]]] = {}
     for job in jobs:
         for path in (job.target, job.comparison_path)[: 1 + compare]:
-            resolved = path.resolve()
+            resolved = resolve_path(path)
             if sources.get(resolved, job) != job:
                 raise InputError(f"the result of {job.source} would replace the input {path}")
             for other, other_path in writers.setdefault(str(resolved).casefold(), []):
@@ -76,15 +86,23 @@ def _check_no_collisions(jobs: Sequence[FileJob], compare: bool) -> None:
 
 
 def plan_jobs(
-    inputs: Sequence[Path], output: str, *, recursive: bool, compare: bool
+    inputs: Sequence[Path],
+    output: str,
+    *,
+    recursive: bool,
+    compare: bool,
+    format: str | None = None,
 ) -> list[FileJob]:
     """Pairs each input file with its output, which is `output` or a file in that directory."""
     if not output:
         raise InputError("the output's name is empty")
     if _is_output_directory(inputs, output):
-        jobs = list(_assign_suffixes([*dict.fromkeys(_list_jobs(inputs, Path(output), recursive))]))
+        listed = dict.fromkeys(_list_jobs(inputs, Path(output), recursive))
+        jobs = list(_assign_suffixes([*listed], format))
     else:
-        get_output_format(Path(output))
+        actual_format = get_output_format(Path(output))
+        if format and OUTPUT_FORMATS[f".{format}"] != actual_format:
+            raise InputError(f"{output} does not have the suffix of the format {format}")
         jobs = [FileJob(inputs[0], Path(output))]
     _check_no_collisions(jobs, compare)
     return jobs

@@ -11,7 +11,7 @@ import numpy as np
 
 from pdjax.inference.tile_functions import Strength, denoise_stored_tile, finish_stored_tile
 from pdjax.models.base import GUIDE_FACTOR, ImageContext, TileDenoiser
-from pdjax.ops.local_means import CELL_HALO, CELL_SIZE, build_dither
+from pdjax.ops.local_means import CELL_HALO, CELL_SIZE, round_with_dither
 from pdjax.ops.strength import SHRINKAGE_HALO
 from pdjax.tiling.host_image import HostImage
 from pdjax.tiling.intervals import round_up
@@ -69,7 +69,8 @@ def restore_tile_means(
         yield tile, finish(tile, value, np.pad(window, padding))
 
 
-def _expand_region(region: Region, margin: int) -> Region:
+def expand_region(region: Region, margin: int) -> Region:
+    """Adds `margin` pixels on each side."""
     rows, columns = (
         slice(max((part.start or 0) - margin, 0), part.stop and part.stop + margin)
         for part in region
@@ -101,7 +102,7 @@ def _compute_tiles(
     multiple = context.size_multiple
     if clipping is not None:
         halo, multiple = round_up(halo, CELL_SIZE), math.lcm(multiple, CELL_SIZE)
-        region = _expand_region(region, CELL_HALO * CELL_SIZE)
+        region = expand_region(region, CELL_HALO * CELL_SIZE)
     tiles = plan_tiles(image, halo, multiple, region, model.accepts_any_layout)
     results = map_tiles(denoise_tile, image, tiles)
     if clipping is None:
@@ -121,10 +122,7 @@ def _convert_to_stored(image: HostImage, region: Region, clean: np.ndarray) -> n
     stored = image.pixels[region]
     residual = (image.value_range.normalize(stored) - clean).astype(np.float64)
     result = stored - residual * image.value_range.scale
-    if stored.dtype.kind not in "iu":
-        return result
-    limits = np.iinfo(stored.dtype)
-    return np.rint(result + build_dither(*stored.shape[:2])).clip(limits.min, limits.max)
+    return round_with_dither(result, stored.dtype) if stored.dtype.kind in "iu" else result
 
 
 def run_tiled_pass(

@@ -68,6 +68,11 @@ class TileDenoiser(struct.PyTreeNode, kw_only=True):
         """Whether unclipped noise has to be mapped into [0, 1]."""
         return False
 
+    @property
+    def reads_mosaics(self) -> bool:
+        """Whether it is for `denoise_mosaic` alone, which passes `plan_image` the `expert`."""
+        return False
+
     def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[ImageContext]:
         """Yields the statistics that an image of `shape` needs, and returns the decisions."""
         raise NotImplementedError

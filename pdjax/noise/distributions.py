@@ -57,7 +57,7 @@ class NoiseDistribution(abc.ABC):
         """
 
     @property
-    def component_probabilities(self) -> tuple[float, ...]:
+    def component_probabilities(self) -> tuple[ArrayLike, ...]:
         """Of the kinds of noise that a network with experts learns separately."""
         return (1,)
 

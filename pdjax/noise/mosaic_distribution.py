@@ -48,7 +48,8 @@ _WARM_THRESHOLD_RANGE, _WARM_SIGMAS_RANGE, _WARM_PROBABILITY = (3.1, 3.9), (4, 1
 _BLACK_CLIPPING_PROBABILITY = 0.05
 _MONOCHROME_PROBABILITY = 0.65
 # The errors of the estimated variances, and the brightness of the rest of the image.
-_SHOT_ERROR_RANGE, _READ_ERROR_RANGE = (0.75, 1.9), (0.4, 3.5)
+_SHOT_ERROR_RANGE, _READ_ERROR_RANGE = (0.85, 1.5), (0.4, 2.5)
+_TEXTURE_ERROR_RANGE, _TEXTURE_ERROR_PROBABILITY = (1, 10), 0.2
 _PEAK_RATIO_RANGE = (1, 2.2)
 _WHITE_BALANCE_ERROR_RANGE = (0.85, 1.18)
 
@@ -104,8 +105,8 @@ class MosaicNoise(NoiseMixture):
     """
 
     kind: ClassVar[str] = "mosaic"
-    x_trans_probability: Probability = 0.22
-    full_resolution_probability: Probability = 0.13
+    x_trans_probability: Probability = 0.25
+    full_resolution_probability: Probability = 0.2
 
     @property
     def component_probabilities(self) -> tuple[float, ...]:
@@ -126,8 +127,9 @@ class MosaicNoise(NoiseMixture):
 
         balance = neutral**-0.5 * sampler.sample_log_uniform(_WHITE_BALANCE_ERROR_RANGE, (3,))
         balance = jnp.where(is_monochrome, 1, balance / balance[1])
+        texture_error = sampler.sample_factor(_TEXTURE_ERROR_RANGE, _TEXTURE_ERROR_PROBABILITY)
         stabilizer = VarianceStabilizer(
-            shot * sampler.sample_log_uniform(_SHOT_ERROR_RANGE),
+            shot * texture_error * sampler.sample_log_uniform(_SHOT_ERROR_RANGE),
             read**2 * sampler.sample_log_uniform(_READ_ERROR_RANGE),
             balance,
         )

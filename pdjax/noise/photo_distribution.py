@@ -94,11 +94,11 @@ class PhotoNoise(NoiseMixture):
     frame_probability: Probability = 0
 
     @property
-    def component_probabilities(self) -> tuple[float, ...]:
+    def component_probabilities(self) -> tuple[ArrayLike, ...]:
         """Of a camera; of white noise, film grain or none; and of measured data."""
         additive = self.awgn_probability + self.film_grain_probability + self.noiseless_probability
-        additive = min(additive, 1)
-        measured = min(self.measurement_probability, 1 - additive)
+        additive = jnp.minimum(additive, 1)
+        measured = jnp.minimum(self.measurement_probability, 1 - additive)
         return 1 - additive - measured, additive, measured
 
     def sample_component(self, key: jax.Array, clean: jax.Array, index: ArrayLike) -> Example:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 from pydantic import Field
 
@@ -51,9 +50,9 @@ def sample_poisson_field(key: jax.Array, rate: jax.Array) -> jax.Array:
     return materialize(jnp.where(rate < _MAX_EXACT_POISSON_RATE, counts, cornish_fisher))
 
 
-def select_index(uniform: jax.Array, probabilities: Sequence[float]) -> jax.Array:
+def select_index(uniform: jax.Array, probabilities: Sequence[ArrayLike]) -> jax.Array:
     """Maps a uniform scalar to an index that is distributed by `probabilities`."""
-    return (uniform >= np.cumsum(probabilities)[:-1]).sum()
+    return (uniform >= jnp.array(probabilities).cumsum()[:-1]).sum()
 
 
 class ScalarSampler:

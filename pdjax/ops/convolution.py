@@ -69,23 +69,26 @@ mlir.register_lowering(_convolution, mlir.lower_fun(convolve_direct, False))
 mlir.register_lowering(_convolution, mlir.lower_fun(_convolve_on_cpu, False), "cpu")
 
 
-def convolve(x: jax.Array, kernel: jax.Array, *, winograd: bool = True) -> jax.Array:
+def convolve(
+    x: jax.Array, kernel: jax.Array, *, winograd: bool = True, precision: str | None = None
+) -> jax.Array:
     """Convolves with zero padding, by the fastest algorithm for the platform.
 
     Args:
         x: (N, H, W, C).
         kernel: (K, K, C, F), of the same dtype.
         winograd: whether a CPU may use Winograd's algorithm, which is slow to compile.
+        precision: "highest" keeps an accelerator from rounding float32 operands.
 
     Returns:
         (N, H, W, F).
     """
     if kernel.shape[0] == 1:
-        return x @ kernel[0, 0]
+        return jnp.matmul(x, kernel[0, 0], precision=precision)
     narrower, wider = sorted(kernel.shape[2:])
     is_narrow = narrower < _MIN_NARROWER_CHANNELS or wider < _MIN_WIDER_CHANNELS
-    if kernel.shape[0] != 3 or x.dtype != jnp.float32 or is_narrow or not winograd:
-        return convolve_direct(x, kernel)
+    if kernel.shape[0] != 3 or x.dtype != jnp.float32 or is_narrow or precision or not winograd:
+        return convolve_direct(x, kernel, precision=precision)
     # Under shard_map, the product makes the kernel vary over the same mesh axes as `x`.
     return _convolution.bind(x, kernel * jnp.ones_like(x, shape=()))
 
@@ -94,6 +97,7 @@ def convolve_cells(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Convolves (N, H, W, C) with (K, K, C, F) at a stride of 2, without padding.
 
     H, W and K are even. As a convolution of 2 x 2 cells, it is several times as fast on a CPU.
+    It measures noise, a small difference of large values, so it has full precision on any backend.
     """
     taps = space_to_depth(kernel.transpose(3, 0, 1, 2)).transpose(1, 2, 3, 0)
-    return convolve_direct(materialize(space_to_depth(x)), taps.astype(x.dtype), "VALID")
+    return convolve_direct(materialize(space_to_depth(x)), taps.astype(x.dtype), "VALID", "highest")

@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from pdjax.ops import filters
+from pdjax.ops.color import from_ycbcr, to_ycbcr
 from pdjax.ops.fusion import materialize
 
 CELL_SIZE = 8
@@ -21,17 +22,20 @@ _BLUR_SIGMA, _BLUR_RADIUS = 2, 4
 _CLIPPING_RADIUS = 2
 CELL_HALO = 2 * _BLUR_RADIUS + _CLIPPING_RADIUS
 """The number of cells on each side that `compute_mean_correction` reads."""
-# Noise counts as clipped where this fraction of the nearby values is 0 or 1.
-_CLIPPED_FRACTION = 0.003
+# Noise counts as clipped where this fraction of the nearby residuals reaches this ratio of the
+# distance to 0 or 1. That is within five standard deviations, where a tone curve also biases it.
+_CLIPPED_FRACTION, _CLIPPED_DISTANCE_RATIO = 0.003, 0.6
 
 
 def describe_cells(noisy: jax.Array, clean: jax.Array) -> jax.Array:
     """Maps two images (..., H, W, C) to (..., H / CELL_SIZE, W / CELL_SIZE, 3C).
 
-    The channels are the means of the residual, of its magnitude, and of being clipped.
+    The channels are the means of the residual in YCbCr, of its magnitude, and of being clipped.
     """
-    noisy, residual = (filters.pad_to_multiple(x, CELL_SIZE) for x in (noisy, noisy - clean))
-    parts = residual, jnp.abs(residual), ((noisy <= 0) | (noisy >= 1)).astype(residual.dtype)
+    clean, residual = (filters.pad_to_multiple(x, CELL_SIZE) for x in (clean, noisy - clean))
+    is_clipped = jnp.abs(residual) >= _CLIPPED_DISTANCE_RATIO * jnp.minimum(clean, 1 - clean)
+    residual = to_ycbcr(residual)  # The correction of luma then does not depend on chroma.
+    parts = residual, jnp.abs(residual), is_clipped.astype(residual.dtype)
     return jnp.concatenate([filters.average_pool(x, CELL_SIZE) for x in parts], -1)
 
 
@@ -55,7 +59,7 @@ def compute_mean_correction(cells: jax.Array, clipping: ArrayLike) -> jax.Array:
     capacity = weight * magnitude
     correction = capacity * blur(weight * mean / (blur(capacity) + 1e-12))
     inner = correction[..., CELL_HALO:-CELL_HALO, CELL_HALO:-CELL_HALO, :]
-    return filters.upsample_linear(inner, CELL_SIZE)
+    return filters.upsample_linear(from_ycbcr(inner), CELL_SIZE)
 
 
 def restore_local_means(noisy: jax.Array, clean: jax.Array, clipping: ArrayLike) -> jax.Array:
@@ -76,3 +80,9 @@ def build_dither(height: int, width: int, array_module: Any = np) -> Any:
     thresholds = np.float32((ranks + 0.5) / ranks.size - 0.5)
     repeats = -(-height // CELL_SIZE), -(-width // CELL_SIZE)
     return array_module.tile(thresholds, repeats)[:height, :width, None]
+
+
+def round_with_dither(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Rounds host floats, (H, W, C), to the range of the integer `dtype`, without a bias."""
+    limits = np.iinfo(dtype)
+    return np.rint(values + build_dither(*values.shape[:2])).clip(limits.min, limits.max)

@@ -4,6 +4,8 @@ A mosaic is two arrays (H, W, C): `signal`, from 0 at the black level to 1 at th
 `mask`, which is 1 where a channel was measured. C is 1 for a monochrome sensor, and otherwise 3.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -48,10 +50,10 @@ class VarianceStabilizer(struct.PyTreeNode):
     def _offset(self) -> ArrayLike:
         return _PEDESTAL * jnp.max(self.white_balance)
 
-    def to_sigmas(self, signal: jax.Array) -> jax.Array:
+    def to_sigmas(self, signal: Any, array_module: Any = jnp) -> Any:
         """Returns the distance from the black level, in standard deviations."""
-        sigma = jnp.sqrt(self.shot_variance * jnp.maximum(signal, 0) + self.read_variance)
-        return 2 * signal / (sigma + jnp.sqrt(self.read_variance))
+        variance = self.shot_variance * array_module.maximum(signal, 0) + self.read_variance
+        return 2 * signal / (array_module.sqrt(variance) + array_module.sqrt(self.read_variance))
 
     def apply(self, signal: jax.Array) -> jax.Array:
         """Maps (..., C) to the values that a network reads."""
@@ -82,14 +84,15 @@ def _merge_channels(values: jax.Array, mask: jax.Array) -> jax.Array:
 def remove_hot_photosites(
     signal: jax.Array, mask: jax.Array, stabilizer: VarianceStabilizer
 ) -> jax.Array:
-    """Replaces each hot photosite by the mean of the others of its colour."""
+    """Replaces each photosite that is hot, or far below black, by the mean of its colour."""
     means = compute_neighbour_means(signal, mask)
     excess = signal - means
     deviation = _merge_channels(jnp.abs(excess), mask)
     neighbours = sum(correlate_1d(deviation, (0.25, 0, 0.25), a, "reflect") for a in (-3, -2))
     is_significant = stabilizer.to_sigmas(signal) - stabilizer.to_sigmas(means) > _HOT_SIGMAS
-    is_hot = is_significant & (excess > _HOT_RATIO * neighbours) & (mask > 0)
-    return materialize(jnp.where(is_hot, means, signal))
+    is_hot = is_significant & (excess > _HOT_RATIO * neighbours)
+    is_dead = (stabilizer.to_sigmas(signal) < -_PEDESTAL) & (-excess > 2 * neighbours)
+    return materialize(jnp.where((is_hot | is_dead) & (mask > 0), means, signal))
 
 
 def demosaic(values: jax.Array, mask: jax.Array) -> jax.Array:

@@ -15,6 +15,7 @@ def map_batch_shards(function: Callable[..., Any], images: jax.Array, *arguments
 
     Args:
         function: treats the images independently, and returns arrays with their leading axes.
+            Its compiled program is cached by its identity.
         images: (..., H, W, C).
         arguments: an array with the leading axes of `images` is sharded like it. Any other array
             or pytree is replicated.
@@ -25,6 +26,12 @@ def map_batch_shards(function: Callable[..., Any], images: jax.Array, *arguments
     sharding = jax.typeof(images).sharding
     if not any(sharding.spec):
         return function(images, *arguments)
+    return _map_shards(function, images, *arguments)
+
+
+@jax.jit(static_argnums=0)
+def _map_shards(function: Callable[..., Any], images: jax.Array, *arguments: Any) -> Any:
+    sharding, inputs = jax.typeof(images).sharding, (images, *arguments)
     batch_spec = PartitionSpec(*tuple(sharding.spec)[:-3])
 
     def get_spec(argument: Any) -> PartitionSpec:
@@ -34,10 +41,7 @@ def map_batch_shards(function: Callable[..., Any], images: jax.Array, *arguments
     def reshard_argument(argument: Any) -> Any:
         return jax.sharding.reshard(argument, NamedSharding(sharding.mesh, get_spec(argument)))
 
-    def run_sharded(*inputs: Any) -> Any:
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
         in_specs = tuple(map(get_spec, inputs))
-        with jax.sharding.use_abstract_mesh(sharding.mesh):
-            mapped = jax.shard_map(function, in_specs=in_specs, out_specs=batch_spec)
-            return mapped(*map(reshard_argument, inputs))
-
-    return jax.jit(run_sharded)(images, *arguments)
+        mapped = jax.shard_map(function, in_specs=in_specs, out_specs=batch_spec)
+        return mapped(*map(reshard_argument, inputs))

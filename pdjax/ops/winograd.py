@@ -50,10 +50,14 @@ _STRIP_ELEMENTS = 2**19
 _MAX_UNDIVIDED_ELEMENTS = 2**20
 
 
-def convolve_direct(x: jax.Array, kernel: jax.Array, padding: str = "SAME") -> jax.Array:
+def convolve_direct(
+    x: jax.Array, kernel: jax.Array, padding: str = "SAME", precision: str | None = None
+) -> jax.Array:
     """Applies XLA's convolution to NHWC `x` and an HWIO `kernel`."""
     layout = "NHWC", "HWIO", "NHWC"
-    return lax.conv_general_dilated(x, kernel, (1, 1), padding, dimension_numbers=layout)
+    return lax.conv_general_dilated(
+        x, kernel, (1, 1), padding, dimension_numbers=layout, precision=precision
+    )
 
 
 def _combine(weights: np.ndarray, parts: Sequence[jax.Array]) -> jax.Array:

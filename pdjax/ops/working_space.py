@@ -1,5 +1,7 @@
 """Conversion between an image's own RGB space and the sRGB-like space in which models run."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -8,16 +10,16 @@ from jax.typing import ArrayLike
 from pdjax.ops.color import mix_channels
 
 
-def encode_srgb(linear: jax.Array) -> jax.Array:
+def encode_srgb(linear: Any, array_module: Any = jnp) -> Any:
     """Applies the sRGB transfer function, extended linearly below 0."""
-    power_segment = 1.055 * jnp.maximum(linear, 0.0031308) ** (1 / 2.4) - 0.055
-    return jnp.where(linear > 0.0031308, power_segment, 12.92 * linear)
+    power_segment = 1.055 * array_module.maximum(linear, 0.0031308) ** (1 / 2.4) - 0.055
+    return array_module.where(linear > 0.0031308, power_segment, 12.92 * linear)
 
 
-def decode_srgb(encoded: jax.Array) -> jax.Array:
+def decode_srgb(encoded: Any, array_module: Any = jnp) -> Any:
     """Inverts `encode_srgb`."""
-    power_segment = ((jnp.maximum(encoded, 0.04045) + 0.055) / 1.055) ** 2.4
-    return jnp.where(encoded > 0.04045, power_segment, encoded / 12.92)
+    power_segment = ((array_module.maximum(encoded, 0.04045) + 0.055) / 1.055) ** 2.4
+    return array_module.where(encoded > 0.04045, power_segment, encoded / 12.92)
 
 
 def _apply_signed_power(x: jax.Array, exponent: ArrayLike) -> jax.Array:

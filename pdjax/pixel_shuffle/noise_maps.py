@@ -12,8 +12,7 @@ from pdjax.errors import InputError
 class MapDenoiser(Protocol):
     """A pytree with a noise estimator E, and a denoiser R that reads E's maps."""
 
-    @property
-    def stride_thresholds(self) -> tuple[float, ...]: ...
+    def get_stride_thresholds(self, channels: int) -> tuple[float, ...]: ...
 
     def estimate_noise(self, noisy: ArrayLike) -> jax.Array: ...
 

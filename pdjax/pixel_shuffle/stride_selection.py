@@ -37,8 +37,9 @@ def _select_with_thresholds(images: jax.Array, thresholds: Any, max_stride: int)
 
 def select_default_stride(denoiser: Any, images: jax.Array, max_stride: int) -> jax.Array:
     """Applies the default rule for any `denoiser` to (..., H, W, C), giving (...)."""
-    is_model = isinstance(denoiser, MapDenoiser)
-    thresholds = denoiser.stride_thresholds if is_model else lag_ratios.DEFAULT_THRESHOLDS
+    thresholds: tuple[float, ...] = lag_ratios.DEFAULT_THRESHOLDS
+    if isinstance(denoiser, MapDenoiser):
+        thresholds = denoiser.get_stride_thresholds(images.shape[-1])
     return _select_with_thresholds(images, thresholds, max_stride)
 
 

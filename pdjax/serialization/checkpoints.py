@@ -7,16 +7,17 @@ import contextlib
 import logging
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from etils import epath
 
 from pdjax.errors import InputError
 from pdjax.models.base import Model
 from pdjax.serialization import migrations, storage
 from pdjax.serialization.config import UnsupportedConfigError
 from pdjax.serialization.model_files import assemble_model
+from pdjax.serialization.storage import AnyPath
 from pdjax.utils.text import summarize_error
 
 _DIRECTORY_NAME = "checkpoints"
@@ -63,38 +64,39 @@ def _use_orbax(*, all_processes: bool = False) -> Iterator[Any]:
         logging.root.handlers[:] = handlers
 
 
-def list_step_directories(run_directory: epath.Path) -> list[epath.Path]:
+def list_step_directories(run_directory: AnyPath) -> list[AnyPath]:
     """Returns the paths that are named like a step, oldest first, except incomplete ones."""
     directory = run_directory / _DIRECTORY_NAME
-    paths = [p for p in directory.iterdir() if p.name.isdecimal()] if directory.is_dir() else []
+    paths = storage.list_directory(directory) if directory.is_dir() else []
+    paths = [path for path in paths if path.name.isdecimal()]
     complete = (path for path in paths if not (path / _INCOMPLETE_NAME).exists())
     return sorted(complete, key=lambda path: int(path.name))
 
 
-def list_checkpoints(run_directory: epath.Path) -> list[epath.Path]:
+def list_checkpoints(run_directory: AnyPath) -> list[AnyPath]:
     """Returns the complete checkpoints of a training directory, oldest first."""
     return [p for p in list_step_directories(run_directory) if (p / _METADATA_NAME).exists()]
 
 
-def _upload_checkpoint(path: epath.Path, state: Any, header: dict[str, Any]) -> None:
+def _upload_checkpoint(path: AnyPath, state: Any, header: dict[str, Any]) -> None:
     with _use_orbax() as orbax, tempfile.TemporaryDirectory() as staging_directory:
-        orbax.save(local_path := epath.Path(staging_directory, "0"), state, custom_metadata=header)
+        orbax.save(local_path := Path(staging_directory, "0"), state, custom_metadata=header)
         path.mkdir()
         (path / _INCOMPLETE_NAME).write_text("")
         storage.copy_tree(local_path, path)
         (path / _INCOMPLETE_NAME).unlink()
 
 
-def write_checkpoint(run_directory: epath.Path, checkpoint: Checkpoint, *, keep: int) -> None:
+def write_checkpoint(run_directory: AnyPath, checkpoint: Checkpoint, *, keep: int) -> None:
     """Saves atomically, and then deletes all but the newest `keep` checkpoints.
 
     All processes must call this, because Orbax synchronises them. Process 0 writes.
     """
     directory, is_primary = run_directory / _DIRECTORY_NAME, jax.process_index() == 0
     directory.mkdir(parents=True, exist_ok=True)
-    for path in list(directory.iterdir()) if is_primary else ():
+    for path in storage.list_directory(directory) if is_primary else ():
         if ".orbax-checkpoint-tmp" in path.name or (path / _INCOMPLETE_NAME).exists():
-            path.rmtree()
+            storage.remove_tree(path)
     header = {"format_version": migrations.FORMAT_VERSION, **checkpoint._asdict()}
     state, path = header.pop("state"), directory / str(checkpoint.state["step"])
     if storage.is_remote(path) and jax.process_count() == 1:
@@ -103,13 +105,13 @@ def write_checkpoint(run_directory: epath.Path, checkpoint: Checkpoint, *, keep:
         with _use_orbax(all_processes=True) as orbax:
             orbax.save(path.resolve(), state, custom_metadata=header)
     for old in list_checkpoints(run_directory)[:-keep] if is_primary else ():
-        if {path.name for path in old.iterdir()} <= _OWN_NAMES:
+        if {path.name for path in storage.list_directory(old)} <= _OWN_NAMES:
             (old / _INCOMPLETE_NAME).write_text("")
-            (old / "state").rmtree()
-            old.rmtree()
+            storage.remove_tree(old / "state")
+            storage.remove_tree(old)
 
 
-def read_checkpoint(path: epath.Path) -> Checkpoint:
+def read_checkpoint(path: AnyPath) -> Checkpoint:
     """Reads one step's directory, or the newest step of a training directory."""
     path = (list_checkpoints(path) or [path])[-1]
     if not (path / _METADATA_NAME).exists():

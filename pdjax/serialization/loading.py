@@ -34,11 +34,12 @@ def _read_model(source: str) -> Model:
 
     path = storage.to_path(source)
     if path.is_dir():
-        return checkpoints.read_checkpoint(path).build_model()
+        with storage.translate_storage_errors(path):
+            return checkpoints.read_checkpoint(path).build_model()
     if storage.is_remote(path) or not path.exists():
         names = ", ".join(list_bundled_models())
         raise InputError(f"{source} is not a local file, a directory or a bundled model ({names})")
-    return read_model_file(Path(source))
+    return read_model_file(path)
 
 
 def load(source: str | os.PathLike[str] = "photo", *, dtype: DTypeLike | None = None) -> Model:

@@ -61,6 +61,13 @@ def check_overshoot(colors: np.ndarray, name: str = "the image") -> None:
         )
 
 
+def is_on_display_scale(pixels: np.ndarray) -> bool:
+    """Returns whether (H, W, C) runs from black to the white of its dtype, apart from noise."""
+    if pixels.dtype.kind in "iu":
+        return is_display_integer(pixels.dtype)
+    return is_overshoot_noise(pixels, float(pixels.min()), float(pixels.max()))
+
+
 def is_display_integer(dtype: np.dtype) -> bool:
     """Returns whether `dtype` is uint8 or uint16, whose maximum is white."""
     return dtype.kind == "u" and dtype.itemsize <= 2

@@ -19,6 +19,7 @@ from pdjax.errors import InputError
 from pdjax.models.base import Model
 from pdjax.ops.validation import check_static_integer
 from pdjax.serialization.loading import ModelSource, resolve_model
+from pdjax.serialization.storage import translate_storage_errors
 from pdjax.training import stopping
 from pdjax.training.metrics_logger import VALIDATION_PATCH_COUNT, MetricsLogger
 from pdjax.training.recipe import Recipe
@@ -121,6 +122,7 @@ def train(
     descriptions, run = [*map(describe_spec, specs)], RunDirectory(output_directory)
     initial_model = None if init is None else resolve_model(init)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(translate_storage_errors(run.path))
         stack.enter_context(run.acquire_lock())
         saved = run.create_initial_state(recipe, descriptions, initial_model)
         start = int(saved.step)

@@ -7,7 +7,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import tensorboardX
-from etils import epath
 from tqdm import tqdm
 
 from pdjax.data.patch_sampler import Patches
@@ -27,7 +26,9 @@ _MAX_VALIDATION_PSNR = 60
 class MetricsLogger:
     """Logs to RUN/tensorboard. Events for a remote run are uploaded at each validation."""
 
-    def __init__(self, path: epath.Path, recipe: Recipe, start: int, validation: Patches) -> None:
+    def __init__(
+        self, path: storage.AnyPath, recipe: Recipe, start: int, validation: Patches
+    ) -> None:
         self._recipe, self._patches, self._directory = recipe, validation, path / "tensorboard"
         self._staging = tempfile.TemporaryDirectory() if storage.is_remote(path) else None
         local_directory = Path(self._staging.name if self._staging else self._directory)
@@ -78,7 +79,7 @@ class MetricsLogger:
 
     def _upload_events(self) -> None:
         if self._staging:
-            storage.copy_tree(epath.Path(self._staging.name), self._directory)
+            storage.copy_tree(Path(self._staging.name), self._directory)
 
     def close(self) -> None:
         """Flushes the events, and removes the progress bar."""

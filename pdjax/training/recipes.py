@@ -92,7 +92,7 @@ _PHOTO_CLASSIFIER = replace(
 _SENSOR = replace(
     _PHOTO,
     objective=replace(_PHOTO.objective, log_loss_floor=3e-7),
-    calibration=TextureCalibration(halo=24, coarse_halo=16),
+    calibration=TextureCalibration(halo=24, coarse_halo=16, reads_mosaics=True),
     noise=MosaicNoise(),
     steps=30_000,
     optimizer=replace(_PHOTO.optimizer, learning_rate=1e-3),

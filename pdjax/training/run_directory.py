@@ -1,6 +1,7 @@
 """A training directory: its lock, its checkpoints, and the state from which a run starts."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import logging
@@ -77,6 +78,10 @@ class RunDirectory:
                     stack.enter_context(filelock.FileLock(Path(self.path, _LOCK_NAME), timeout=0))
                 except filelock.Timeout:
                     raise InputError(f"another run is training in {self.path}", "out") from None
+                except OSError as error:
+                    if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                        raise
+                    _LOG.warning("%s has no file locks, so a second run is not detected", self.path)
             self.read_newest_checkpoint()
             self._check_no_foreign_files()
             yield

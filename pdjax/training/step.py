@@ -38,16 +38,20 @@ class TrainState(NamedTuple):
 TrainStep = Callable[[TrainState, Patches, Any], tuple[TrainState, jax.Array]]
 
 
+@jax.jit(static_argnums=0)
+def initialize_train_state(recipe: Recipe, variables: dict[str, Any]) -> TrainState:
+    """Returns the state at step 0."""
+    expert_count = recipe.net.expert_count
+    params = select_expert(variables["params"], expert_count, 0)
+    optimizer_state = recipe.optimizer.build_transformation().init(params)
+    return TrainState(
+        jnp.int32(0), variables, variables, stack_experts(optimizer_state, expert_count)
+    )
+
+
 def create_train_state(recipe: Recipe, variables: dict[str, Any]) -> TrainState:
-    """Returns the state at step 0, as NumPy arrays."""
-    optimizer, expert_count = recipe.optimizer.build_transformation(), recipe.net.expert_count
-
-    @jax.jit
-    def initialize_optimizer(params: Any) -> Any:
-        return stack_experts(optimizer.init(select_expert(params, expert_count, 0)), expert_count)
-
-    optimizer_state = initialize_optimizer(variables["params"])
-    return jax.device_get(TrainState(jnp.int32(0), variables, variables, optimizer_state))
+    """Is `initialize_train_state`, as NumPy arrays."""
+    return jax.device_get(initialize_train_state(recipe, variables))
 
 
 def select_devices(batch_size: int) -> Sequence[Any]:
@@ -142,10 +146,13 @@ def select_expert_index(recipe: Recipe, step: jax.Array, has_pairs: bool) -> jax
     return select_index(uniform, probabilities).clip(max=recipe.net.expert_count - 1)
 
 
-def build_train_step(recipe: Recipe, devices: Sequence[Any]) -> TrainStep:
+def build_train_step(
+    recipe: Recipe, devices: Sequence[Any], platform: str | None = None
+) -> TrainStep:
     """Returns a function from (state, sharded patches, the run's step count) to (state, loss).
 
     It donates the state. The step count is an argument, so extending a run needs no compilation.
+    `platform` selects the way to generate examples; by default, it is that of `devices`.
     """
     optimizer = recipe.optimizer.build_transformation()
     expert_count = recipe.net.expert_count
@@ -163,7 +170,7 @@ def build_train_step(recipe: Recipe, devices: Sequence[Any]) -> TrainStep:
         index = select_expert_index(recipe, state.step, patches.noisy is not None)
         component_index = index if expert_count > 1 else None
         batch = generate_examples(
-            recipe.noise, noise_keys, patches, devices[0].platform, component_index
+            recipe.noise, noise_keys, patches, platform or devices[0].platform, component_index
         )
         stacked = state.variables, state.optimizer
         variables, optimizer_state = select_expert(stacked, expert_count, index)

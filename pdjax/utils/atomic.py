@@ -1,6 +1,7 @@
 """Atomic file writes."""
 
 import contextlib
+import os
 import re
 import secrets
 import time
@@ -12,6 +13,11 @@ from pdjax.errors import InputError
 _TEMPORARY_NAME = re.compile(r"\.pdjax-[0-9a-f]{12}(\.\w+)?")
 # A concurrent process may still be writing a temporary file that was modified more recently.
 _STALE_AGE_SECONDS = 600
+
+
+def resolve_path(path: Path) -> Path:
+    """Is `Path.resolve`, but leaves a loop of symbolic links for `open` to report."""
+    return Path(os.path.realpath(path))
 
 
 def check_output_path(path: Path, overwrite: bool) -> None:
@@ -30,7 +36,7 @@ def write_atomically(path: Path, max_mode: int = 0o666) -> Iterator[Path]:
         path: the destination. An existing file keeps its permissions.
         max_mode: the permission bits that the file may have at any time.
     """
-    path = path.resolve()
+    path = resolve_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary_path = path.with_name(f".pdjax-{secrets.token_hex(6)}{path.suffix}")
     try:

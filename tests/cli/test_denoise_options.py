@@ -31,6 +31,7 @@ def test_crop_matches_region_of_whole_result(cli):
     assert np.abs(np.diff(after, axis=0)).mean() < np.abs(np.diff(before, axis=0)).mean()
 
 
+@pytest.mark.slow
 def test_basis_options_reach_model(cli):
     options = "--model basis --stride 1 --sigma 15 --impulse 0.01".split()  # noqa: SIM905
     assert cli("denoise", write_image(Path("in.png"), NOISY), "-o", "out.png", *options).status == 0

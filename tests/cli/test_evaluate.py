@@ -9,6 +9,7 @@ import pytest
 import scipy.io
 
 import pdjax
+from pdjax.noise.distributions import Awgn
 from tests.support import (
     add_white_noise,
     compute_psnr,
@@ -101,3 +102,26 @@ def test_evaluate_function_matches_command(cli):
             "photo",
             read_results()[1]["mean"]["psnr"],
         )
+
+
+def test_evaluate_takes_models_and_functions_together_with_any_noise():
+    def blur_in_place(image):
+        image[1:] = (image[1:] + image[:-1]) / 2
+        return image
+
+    denoisers = {"texture": "texture", "blur": blur_in_place, "identity": lambda image: image}
+    report = pdjax.evaluate(denoisers, [load_photograph()], noise=Awgn((25, 25)), texture=1)
+    noisy, texture, blur, identity = (result["mean"]["psnr"] for result in report["results"])
+    assert noisy == identity == pytest.approx(20.5, abs=0.5)
+    assert texture > blur > noisy + 1
+    with pytest.raises(pdjax.InputError, match="turned shape"):
+        pdjax.evaluate(lambda image: image[1:], [load_photograph()], noise="awgn:5")
+
+
+def test_model_option_names_a_function(cli):
+    Path("my_baselines.py").write_text("def darken(image):\n    return image / 2\n")
+    write_image(Path("data/a.png"), np.full((16, 16, 3), 102, np.uint8))
+    arguments = "evaluate", "--data=data", "--noise=none"
+    assert "13.98" in cli(*arguments, "--model=my_baselines:darken").out
+    assert cli(*arguments, "--model=my_baselines:absent").is_rejection("no function absent")
+    assert cli(*arguments, "--import=absent_module").is_rejection("cannot import absent_module")

@@ -7,6 +7,7 @@ import pdjax
 from tests.support import add_white_noise, load_photograph, quantize, read_image, write_image
 
 
+@pytest.mark.slow
 def test_inspect_prints_basis_levels_and_writes_figure(cli):
     noisy = quantize(add_white_noise(0.25 + load_photograph(128, 128) / 2, 20))
     result = cli("inspect", write_image(Path("$a_$.png"), noisy), "--model=basis")

@@ -68,6 +68,7 @@ def test_cmyk_is_kept(cli):
         assert compute_psnr(image.convert("RGB"), CLEAN) > compute_psnr(NOISY, CLEAN) + 3
 
 
+@pytest.mark.slow
 def test_wide_gamut_and_linear_files_denoise_like_srgb(cli):
     noisy = add_white_noise(CLEAN)
     expected = compute_psnr(pdjax.denoise(noisy), CLEAN)
@@ -113,9 +114,9 @@ def test_corrupt_file_is_rejected(cli, suffix):
     assert list(Path().iterdir()) == [name]
 
 
-def test_hdr_floats_are_rejected(cli):
+def test_hdr_floats_need_a_tiff(cli):
     tifffile.imwrite("in.tif", CLEAN * 3, photometric="rgb")
-    assert cli("denoise", "in.tif", "-o", "out.tif").is_rejection("in.tif", "HDR")
+    assert cli("denoise", "in.tif", "-o", "out.png", "--strength=0").is_rejection("in.tif", "TIFF")
 
 
 def test_oversized_image_is_rejected_from_header(cli):
@@ -125,6 +126,7 @@ def test_oversized_image_is_rejected_from_header(cli):
     assert cli("denoise", "in.png", "-o", "out.png").is_rejection("500 megapixels")
 
 
+@pytest.mark.slow
 def test_pngsuite_round_trips(cli, shared):
     directory = shared / "files" / "pngsuite"
     assert cli("denoise", directory, "-o", "same", "--strength", 1e-6).status == 0

@@ -104,6 +104,7 @@ def test_jpeg_trailer_is_kept_or_reported(cli):
     assert "motion clip" in cli("denoise", "in.jpg", "-o", "out.png").err
 
 
+@pytest.mark.slow
 def test_camera_jpeg_orientation_is_kept(cli, shared):
     path = sorted((shared / "files" / "orientation").glob("*6.jpg"))[0]
     assert cli("denoise", path, "-o", "whole.jpg").status == 0

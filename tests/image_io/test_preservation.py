@@ -132,10 +132,9 @@ def test_crop_and_strip_remove_every_thumbnail(cli, suffix, option):
     assert THUMBNAIL[-66:-2] not in content and base64.b64encode(THUMBNAIL)[-72:-8] not in content
     is_crop = option.startswith("--crop")
     assert (b"Approved" in content) == is_crop
-    assert (b"The owner" in content, b"a title" in content) == (
-        is_crop and suffix != ".tif",
-        is_crop and suffix in (".jpg", ".tif"),
-    )
+    assert b"The owner" not in content  # A maker note may contain anything.
+    assert (b"Canon" in content) == (is_crop and suffix != ".tif")
+    assert (b"a title" in content) == (is_crop and suffix in (".jpg", ".tif"))
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])

@@ -76,3 +76,39 @@ def test_stack_keeps_axes_and_calibration_and_shares_one_profile(cli, options):
         profile = pdjax.estimate_noise_profile(stack[..., None])
         expected = pdjax.denoise(stack[..., None], noise_profile=profile)[..., 0]
         np.testing.assert_array_equal(file.asarray(), expected)
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {"ome": True}, {}])
+def test_each_channel_of_stack_has_its_own_range_and_profile(cli, options):
+    frames = np.stack([add_white_noise(CLEAN[..., 1], 10, seed) for seed in range(2)])
+    labels = np.broadcast_to(np.arange(64) // 16, frames.shape)
+    stack = np.stack([50_000 * frames, 200 + 300 * frames[::-1], labels], 1).astype(np.uint16)
+    tifffile.imwrite(
+        "in.tif", stack, photometric="minisblack", metadata={"axes": "TCYX"}, **options
+    )
+    assert cli("denoise", "in.tif", "-o", "out.tif") == (0, "", "")
+    result = tifffile.imread("out.tif")
+    for channel in (stack[:, 0, ..., None], stack[:, 1, ..., None]):
+        expected = pdjax.denoise(channel, noise_profile=pdjax.estimate_noise_profile(channel))
+        assert any(np.array_equal(result[:, index], expected[..., 0]) for index in (0, 1))
+    np.testing.assert_array_equal(result[:, 2], labels)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.float32])
+def test_tiff_in_its_own_units_keeps_them(cli, dtype):
+    samples = (3.0 * NOISY[..., 1] - 400).astype(dtype)
+    tifffile.imwrite("in.tif", samples)
+    assert cli("denoise", "in.tif", "-o", "out.tif", "--sigma=45", "--compare") == (0, "", "")
+    assert tifffile.imread("out.tif").dtype == dtype
+    np.testing.assert_allclose(
+        tifffile.imread("out.tif"), pdjax.denoise(samples, sigma=45), atol=0.01
+    )
+    assert cli("denoise", "in.tif", "-o", "out.png").is_rejection("must be a TIFF")
+
+
+def test_independent_channels_option_denoises_every_channel(cli):
+    pixels = np.dstack([NOISY, NOISY[::-1]])[..., :4]
+    tifffile.imwrite("in.tif", pixels, photometric="rgb", extrasamples=[2])
+    assert cli("denoise", "in.tif", "-o", "out.tif", "--independent-channels").status == 0
+    expected = pdjax.denoise(pixels, independent_channels=True)
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), expected)

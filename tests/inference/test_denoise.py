@@ -64,6 +64,7 @@ def test_denoise_keeps_gray_rgb_neutral(model):
 
 
 @every_model
+@pytest.mark.slow
 def test_denoise_preserves_constants_and_ramps(model):
     ramp = np.broadcast_to(np.linspace(0, 1, 512)[:, None], (64, 512, 3))
     images = [np.full((64, 64, 3), level) for level in (0, 0.02, 0.5, 1, (0.8, 0.3, 0.1))]
@@ -75,12 +76,14 @@ def test_denoise_preserves_constants_and_ramps(model):
 @pytest.mark.parametrize(
     ("model", "options"), [("photo", {}), ("texture", {}), ("basis", {"stride": 2, "blend": 0.3})]
 )
+@pytest.mark.slow
 def test_tile_size_changes_at_most_one_level(model, options):
     noisy = quantize(add_white_noise(np.tile(load_photograph(350, 61), (2, 1, 1))))
     whole, tiled = (pdjax.denoise(noisy, model, tile=tile, **options) for tile in (768, 64))
     assert np.abs(whole.astype(int) - tiled).max() <= 1
 
 
+@pytest.mark.slow
 def test_denoise_matches_pure_functions():
     large = add_white_noise(load_photograph(128, 128))  # Neither pass pads this size.
     np.testing.assert_allclose(pdjax.denoise(large), pdjax.load("photo")(large), atol=1e-3)
@@ -131,10 +134,8 @@ def test_denoise_accepts_unclipped_noise():
     ("image", "cause"),
     [
         (NOISY * np.nan, "NaN"),
-        (NOISY * 255, "0 to 255"),
-        (CLEAN * 3, "HDR"),
         (NOISY.transpose(2, 0, 1), "channels-first"),
-        (np.zeros((8, 8), int), "uint8, uint16 or a float"),
+        (np.zeros((8, 8), bool), "an integer or a float"),
         (np.zeros((8, 8, 8)), "1 to 4 channels"),
         (np.zeros((0, 8)), "shape"),
     ],
@@ -167,12 +168,14 @@ def test_denoise_preserves_star():
     assert pdjax.denoise(add_white_noise(sky, 5))[32, 32].min() > 0.7
 
 
+@pytest.mark.slow
 def test_denoise_detects_weak_noise_in_whole_frame(shared):
     pairs = find_pairs(shared / "data" / "noisy" / "full_size")
     noisy, clean = next(pair for pair in pairs if "80D" in pair.name).read()
     assert compute_psnr(pdjax.denoise(noisy), clean) > compute_psnr(noisy, clean) + 1
 
 
+@pytest.mark.slow
 def test_denoise_preserves_clean_photograph():
     clean = quantize(load_photograph(256, 256))
     assert compute_psnr(pdjax.denoise(clean), clean) > 40

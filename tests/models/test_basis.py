@@ -33,12 +33,17 @@ def test_white_noise_has_true_level_and_small_changing_factor(sigma):
         assert pdjax.changing_factors(pdjax.load("basis"), noisy, max_stride=1)[0] < 0.008
 
 
-def test_correlated_noise_has_large_changing_factor():
+@pytest.mark.parametrize(
+    "minimum",
+    [0.05, pytest.param(0.1, marks=pytest.mark.xfail(strict=True, reason="r_1 is 0.075"))],
+)
+def test_correlated_noise_has_large_changing_factor(minimum):
     grain = np.random.default_rng(0).normal(0, 0.06, (SIZE // 2, SIZE // 2, 3))
     noisy = np.float32(PHOTOGRAPHS[0] + grain.repeat(2, 0).repeat(2, 1)).clip(0, 1)
-    assert pdjax.changing_factors(pdjax.load("basis"), noisy, max_stride=1)[0] >= 0.008
+    assert pdjax.changing_factors(pdjax.load("basis"), noisy, max_stride=1)[0] >= minimum
 
 
+@pytest.mark.slow
 def test_blend_removes_more():
     basis, noisy = pdjax.load("basis"), add_white_noise(PHOTOGRAPHS[0][:64, :64], 10)
     plain, blended = (pdjax.pd_refine(basis, noisy, stride=1, blend=k) for k in (0, 1))
@@ -52,6 +57,7 @@ def test_estimate_follows_step_in_noise_level():
     assert estimate[:, SIZE // 2 + 16 :].mean() == pytest.approx(40, rel=0.15)
 
 
+@pytest.mark.slow
 def test_blind_pass_is_as_good_as_non_blind_on_signal_dependent_noise():
     basis, clean = pdjax.load("basis"), PHOTOGRAPHS[0]
     sigma = np.sqrt(clean * 40**2 + 10**2)
@@ -73,6 +79,7 @@ def test_level_estimator_halo_bounds_dependencies():
     assert estimator.halo / 2 < np.abs(rows - 64).max() <= estimator.halo
 
 
+@pytest.mark.slow
 def test_tiles_match_pd_refine_when_noise_level_varies():
     basis, clean = pdjax.load("basis"), np.tile(load_photograph(264, 192), (4, 1, 1))  # No padding.
     noisy = add_white_noise(clean, np.repeat([5, 40, 15, 30], 264)[:, None, None])

@@ -32,7 +32,7 @@ def test_method_and_backbone_round_trip_through_file(method, backbone, tmp_path)
     )
     pdjax.save(model, tmp_path / "model")
     loaded = pdjax.load(tmp_path / "model")
-    assert loaded.net == model.net
+    assert (loaded.net, loaded.calibration) == (model.net, model.calibration)
     chex.assert_trees_all_equal(loaded.variables, model.variables)
     result = loaded(batch)
     assert result.shape == batch.shape
@@ -50,7 +50,7 @@ def test_receptive_field_radius_bounds_dependencies(backbone):
         jax.jacrev(lambda x: backbone.apply(variables, x, 3, ForwardOptions())[0, cell, 8, 0])
     )
     output, source = np.nonzero(np.asarray(rows(image)).any((1, 3, 4)))
-    reach = getattr(backbone, "receptive_field_radius", backbone.halo)
+    reach = backbone.halo
     assert reach / 2 < np.abs(source - output - size // 2).max() <= reach
 
 
@@ -83,3 +83,31 @@ def test_load_dtype_sets_arithmetic_only():
     )
     assert fast.dtype == np.float32
     assert 40 < compute_psnr(fast, exact) < 80
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["photo", "basis"])
+def test_bundled_model_in_bfloat16_scores_like_float32(name):
+    clean = load_photograph(128, 128)
+    exact, fast = (
+        compute_psnr(pdjax.load(name, dtype=dtype)(add_white_noise(clean)), clean)
+        for dtype in ("float32", "bfloat16")
+    )
+    assert 0 < abs(exact - fast) < 0.05
+
+
+def test_noise_measurement_has_full_precision_on_accelerators():
+    estimate = jax.jit(pdjax.load("basis").estimate_noise)
+    module = jax.export.export(estimate, platforms=["tpu"])(load_photograph()).mlir_module()
+    convolutions = [line for line in module.splitlines() if "stablehlo.convolution" in line]
+    assert convolutions and all("HIGHEST" in line for line in convolutions)
+
+
+def test_basis_is_unbiased_on_unclipped_noise():
+    noisy = np.float32(0.02 + np.random.default_rng(0).normal(0, 0.2, (64, 64, 3)))
+    assert pdjax.load("basis")(noisy, sigma=0.2).mean() == pytest.approx(noisy.mean(), abs=0.004)
+
+
+def test_model_has_short_repr():
+    assert repr(pdjax.load("texture")).startswith("TextureModel(backbone='dncnn'")
+    assert len(repr(pdjax.load("photo"))) < 200

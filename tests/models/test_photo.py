@@ -14,6 +14,7 @@ from pdjax.data.pairs import find_pairs
 from pdjax.image_io.reading import read_colors
 from tests.support import add_white_noise, compute_psnr, load_photograph, quantize
 
+pytestmark = pytest.mark.slow
 CLEAN = load_photograph(256, 256)
 NOISY = add_white_noise(CLEAN, 10)
 STARS = np.s_[14::28, 14::28]
@@ -106,13 +107,20 @@ def test_locally_stronger_noise_is_removed(real_pairs):
     assert np.mean(losses) <= 0.5
 
 
+# This gray image is sand from edge to edge, with the statistics of film grain.
+SAND = "data/clean/bsd68/test036.png"
+
+
 def test_clean_photographs_are_preserved(shared):
     paths = sorted((shared / "data/clean").glob("*bsd68/*"))
     assert len(paths) == 136
-    images = {path.relative_to(shared).as_posix(): read_colors(path) for path in paths}
-    changed = [name for name, x in images.items() if compute_psnr(pdjax.denoise(x), x) < 38]
-    # This gray image is sand from edge to edge, with the statistics of film grain.
-    assert changed in ([], ["data/clean/bsd68/test036.png"])
+    images = {path: read_colors(path) for path in paths if path != shared / SAND}
+    assert [name for name, x in images.items() if compute_psnr(pdjax.denoise(x), x) < 38] == []
+
+
+@pytest.mark.xfail(strict=True, reason="it is taken for film grain")
+def test_even_gray_texture_is_preserved(shared):
+    assert compute_psnr(pdjax.denoise(sand := read_colors(shared / SAND)), sand) >= 38
 
 
 def test_low_range_data_is_denoised_like_full_range():
@@ -129,8 +137,7 @@ def test_counts_on_a_pedestal_and_linear_sky_are_denoised():
     sky = 0.005 + (generate_sky(1.2, 200, 0) - 30) / 255
     result = pdjax.denoise(np.float32(sky + rng.normal(0, 2e-4, sky.shape)))
     assert (result - sky)[sky == 0.005].std() < 1e-4
-    # One 8-bit level of the stretched image is about 3% at the peaks.
-    np.testing.assert_allclose(result[STARS], sky[STARS], rtol=0.04)
+    np.testing.assert_allclose(result[STARS], sky[STARS], rtol=0.02)
     assert (result - 0.005).sum() == pytest.approx((sky - 0.005).sum(), rel=0.01)
 
 

@@ -5,6 +5,7 @@ import pytest
 from pdjax.noise.photo_distribution import PhotoNoise
 from tests.support import KEY
 
+pytestmark = pytest.mark.slow
 DISABLED_STAGES = [
     "awgn",
     "noiseless",

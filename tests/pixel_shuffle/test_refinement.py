@@ -55,11 +55,30 @@ def test_blend_uses_maximum_maps():
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
-def test_automatic_stride_under_jit():
+def test_automatic_stride_under_jit_is_each_images_own():
+    def denoise(image):
+        return (image + image[::-1, ::-1] ** 2) / 2
+
+    white = np.float32(0.5 + np.random.default_rng(0).normal(0, 0.05, (64, 64, 3)))
+    images = np.stack([white, white[:32, :32].repeat(2, 0).repeat(2, 1)])
+    results = jax.jit(lambda y: pdjax.pd_refine(denoise, y, stride="auto"))(images)
+    np.testing.assert_allclose(results[0], denoise(images[0]), atol=1e-5)
+    expected = refine_reference(denoise, images[1], 2)["full"]
+    np.testing.assert_allclose(results[1], expected, atol=1e-5)
+
+
+def test_automatic_stride_of_model_under_jit():
     model = build_small_basis()
     result = jax.jit(pdjax.pd_refine, static_argnames="stride")(model, NOISY, stride="auto")
     chosen = pdjax.select_stride(model, NOISY)
     np.testing.assert_allclose(result, pdjax.pd_refine(model, NOISY, stride=chosen), atol=1e-5)
+
+
+def test_nnx_module_is_refined_under_nnx_jit():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    module = nnx.Conv(3, 3, (3, 3), rngs=nnx.Rngs(0))
+    expected = refine_reference(lambda x: np.clip(module(x), 0, 1), NOISY, 2)["full"]
+    np.testing.assert_allclose(nnx.jit(pdjax.pd_refine)(module, NOISY), expected, atol=1e-5)
 
 
 def test_memory_is_independent_of_stride():

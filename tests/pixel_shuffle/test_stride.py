@@ -5,13 +5,14 @@ import pytest
 import scipy.ndimage
 
 import pdjax
-from pdjax.models.basis.statistics import select_image_stride
-from pdjax.pixel_shuffle.stride import (
+from pdjax.models.basis.statistics import plan_stride
+from pdjax.pixel_shuffle.histograms import (
     compute_histogram_distances,
     compute_smooth_level_histogram,
-    select_stride_from_factors,
 )
+from pdjax.pixel_shuffle.stride_selection import select_stride_from_factors
 from pdjax.tiling.host_image import HostImage
+from pdjax.tiling.statistics import run_plan
 from tests.support import (
     KEY,
     add_white_noise,
@@ -20,6 +21,10 @@ from tests.support import (
 )
 
 NOISY = add_white_noise(load_photograph(12, 18))
+
+
+def select_image_stride(model, image):
+    return run_plan(plan_stride(model, image.pixels.shape[-1]), image)
 
 
 def test_changing_factors_match_equation_5():
@@ -39,13 +44,13 @@ def test_changing_factors_match_equation_5():
 def test_smooth_histogram_is_normalised_continuous_and_masked():
     levels = np.array([0, 0.03, 0.06, 0.199, 0.201, 1], np.float32)
     maps = np.broadcast_to(levels[:, None, None, None], (6, 2, 2, 2))
-    histograms = compute_smooth_level_histogram(maps)
+    histograms = compute_smooth_level_histogram(maps, True, 0.7)
     np.testing.assert_allclose(histograms.sum(-1), 1, 1e-5)
     distances = compute_histogram_distances(histograms)
     assert distances[1] > 0.008 > 10 * distances[3]  # Within a plain bin, and across an edge.
     is_counted = (np.arange(6) == 2)[:, None, None]
     np.testing.assert_allclose(
-        compute_smooth_level_histogram(maps[:, 0], is_counted), histograms[2], 1e-5
+        compute_smooth_level_histogram(maps[:, 0], is_counted, 0.7), histograms[2], 1e-5
     )
 
 

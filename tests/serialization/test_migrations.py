@@ -1,6 +1,6 @@
-"""Format 1 files, and the outputs of the release that saved them.
+"""Files of formats 1 and 2, and the outputs of the releases that saved them.
 
-The expected output of `texture` omits that release's replacement of isolated pixels.
+The expected output of `texture` in format 1 omits that release's replacement of isolated pixels.
 """
 
 import shutil
@@ -15,6 +15,7 @@ import pdjax
 from pdjax.serialization.checkpoints import read_checkpoint
 
 SAVED = Path(__file__).parents[1] / "format1"
+SAVED_2 = SAVED.with_name("format2")
 
 
 @pytest.mark.parametrize("name", ["basis.safetensors", "texture.safetensors", "run"])
@@ -25,6 +26,7 @@ def test_format_1_model_gives_same_result(name):
 
 
 @pytest.mark.parametrize(("name", "step"), [("run", 1), ("muon_run", 2)])
+@pytest.mark.slow
 def test_format_1_run_resumes(cli, name, step):
     shutil.copytree(SAVED / name, "run")
     assert f"resuming run from step {step}" in cli("train", "--out=run", f"--steps={step + 1}").err
@@ -37,3 +39,28 @@ def test_format_1_optimizer_state_keeps_its_parameter():
     assert np.any(optimizer["mu"]["estimator"]["head"]["kernel"])
     for mu, nu in zip(*(jax.tree.leaves(optimizer[name]) for name in ("mu", "nu")), strict=True):
         assert (mu**2 <= 2 * nu + 1e-20).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("photo.safetensors", {}), ("basis.safetensors", {"stride": 1, "blend": 0.3}), ("run", {})],
+)
+def test_format_2_model_gives_same_result(name, options):
+    expected = np.load(SAVED_2 / "expected.npz")
+    result = pdjax.denoise(expected["noisy"], SAVED_2 / name, **options)
+    np.testing.assert_allclose(result, expected[Path(name).stem], atol=1e-5)
+
+
+def test_format_2_model_keeps_its_fitted_constants():
+    photo, basis = (pdjax.load(SAVED_2 / f"{name}.safetensors") for name in ("photo", "basis"))
+    assert (photo.calibration.halo, photo.calibration.max_margin) == (8, 8)
+    assert (photo.calibration.clipping_by_expert, photo.rescales_overshoot) == ((), False)
+    assert basis.calibration.stride_thresholds == (1.4, 2.5, 2.5)
+    assert basis.calibration.outlier_rule.impulse_map == 0.05
+
+
+def test_format_2_run_resumes_with_its_objective(cli):
+    shutil.copytree(SAVED_2 / "run", "run")
+    assert "resuming run from step 1" in cli("train", "--out=run", "--steps=2").err
+    objective = read_checkpoint(epath.Path("run")).recipe["objective"]
+    assert objective == {"kind": "residual-loss", "log_loss_floor": 1e-4, "texture": 0.5}

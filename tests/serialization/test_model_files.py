@@ -9,8 +9,8 @@ import safetensors.numpy
 import pdjax
 from pdjax.models.backbones.dncnn import DnCNN
 from pdjax.models.basis.network import BasisNet
-from pdjax.models.registry import CONFIG_CLASSES
 from pdjax.serialization import config, migrations
+from pdjax.training.recipe import parse_recipe
 from pdjax.training.recipes import RECIPES
 from tests.support import (
     build_small_basis,
@@ -18,15 +18,15 @@ from tests.support import (
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_recipe_network_round_trips_through_json(name):
-    net = RECIPES[name].net
-    assert config.from_json(json.loads(json.dumps(config.to_json(net))), CONFIG_CLASSES) == net
+def test_recipe_round_trips_through_json(name):
+    assert parse_recipe(json.loads(json.dumps(config.to_json(RECIPES[name])))) == RECIPES[name]
 
 
-@pytest.mark.parametrize("name", ["photo", "basis", "texture", "texture-control"])
+@pytest.mark.parametrize("name", ["photo", "sensor", "basis", "texture", "texture-control"])
 def test_bundled_model_has_recipe_network(name):
     file = Path(pdjax.__file__).parent / "bundled" / f"{name}.safetensors"
-    assert pdjax.load(file).net == RECIPES[name].net
+    model = pdjax.load(file)
+    assert (model.net, model.calibration) == (RECIPES[name].net, RECIPES[name].calibration)
 
 
 def test_bundled_weights_are_under_25_megabytes():

@@ -34,6 +34,7 @@ def test_convert_reads_pth_and_runs_no_code(cli, shared):
 
 
 @pytest.mark.parametrize("kind", ["color", "gray"])
+@pytest.mark.slow
 def test_authors_weights_match_authors_outputs(shared, cli, kind):
     directory = shared / "reference" / kind
     assert cli("convert", directory, "theirs.safetensors").status == 0

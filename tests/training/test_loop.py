@@ -1,4 +1,5 @@
 import dataclasses
+import errno
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ from etils import epath
 import pdjax
 from pdjax.serialization import migrations
 from pdjax.serialization.checkpoints import read_checkpoint
+from pdjax.training.run_directory import RunDirectory
 from tests.support import (
     add_white_noise,
     build_random_model,
@@ -69,6 +71,7 @@ def wait_until(process, condition, timeout=180):
 
 
 @pytest.mark.parametrize("recipe", SETTINGS)
+@pytest.mark.slow
 def test_four_devices_match_one(cli, data, recipe):
     four = start_training(build_arguments(data, "four", 2, recipe=recipe), devices=4)
     assert cli("train", *build_arguments(data, "one", 2, recipe=recipe)).status == 0
@@ -77,6 +80,7 @@ def test_four_devices_match_one(cli, data, recipe):
     assert cli("evaluate", "--model", "four", "--data", data, "--noise", "awgn:10").status == 0
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(cli, data, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -91,6 +95,7 @@ def test_two_processes_match_one(cli, data, monkeypatch):
     chex.assert_trees_all_close(read_weights("two"), read_weights("one"), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_run_killed_during_save_resumes_exactly(cli, data):
     arguments, directory = (
         build_arguments(data, "killed", 40, "--save-every=4"),
@@ -110,6 +115,7 @@ def test_run_killed_during_save_resumes_exactly(cli, data):
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_signal_saves_checkpoint(cli, data, signal_number):
     process = start_training(build_arguments(data, "run", 10**6, "--save-every=1000000"))
     wait_until(process, lambda: any(Path("run/tensorboard").glob("*")))
@@ -187,6 +193,7 @@ def test_training_keeps_files_that_it_did_not_write(cli, data):
     assert [path.read_text() for path in notes] == ["{}"] * 3
 
 
+@pytest.mark.slow
 def test_sigterm_stops_distributed_start_up(data, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
@@ -204,6 +211,7 @@ def test_sigterm_stops_distributed_start_up(data, monkeypatch):
     assert process.wait(20) == -signal.SIGTERM
 
 
+@pytest.mark.slow
 def test_train_from_arrays_to_object_store_and_time_limit(monkeypatch):
     filesystem = fsspec.filesystem("memory")
     monkeypatch.setattr(
@@ -223,6 +231,7 @@ def test_train_from_arrays_to_object_store_and_time_limit(monkeypatch):
     chex.assert_trees_all_equal(pdjax.load("gs://bucket/run").variables, model.variables)
 
 
+@pytest.mark.slow
 def test_init_alone_fine_tunes_that_network_on_pairs(cli):
     net = pdjax.get_recipe(
         "photo",
@@ -244,11 +253,53 @@ def test_init_alone_fine_tunes_that_network_on_pairs(cli):
         lambda a, b: np.abs(a - b).max(), read_weights("runs/photo"), initial.variables
     )
     assert all(0 < max(jax.tree.leaves(part)) < 0.02 for part in changes["params"].values())
+    before, after = (
+        x["params"]["backbone"]["head"]["kernel"]
+        for x in (initial.variables, read_weights("runs/photo"))
+    )
+    assert (before != after).any((1, 2, 3, 4)).tolist() == [True, False, False]  # By expert.
 
 
+@pytest.mark.slow
 def test_custom_components_example_runs(cli):
     subprocess.run(
         [sys.executable, TRAIN.parent / "examples/custom_components.py"], check=True, timeout=300
     )
     result = cli("export", "runs/custom", "model.safetensors")
     assert result.is_rejection("not registered") and "corrupt" not in result.err
+    source = (TRAIN.parent / "examples/custom_components.py").read_text()
+    Path("my_components.py").write_text(source.partition("rows, columns =")[0])
+    image = write_image(Path("data/a.png"), quantize(load_photograph()))
+    common = "--import=my_components", "--model=runs/custom"
+    for arguments in (
+        ("evaluate", "--data=data", "--noise=awgn:10"),
+        ("denoise", image, "-o", "b.png"),
+    ):
+        subprocess.run(
+            [sys.executable, "-m", "pdjax", *arguments, *common], check=True, timeout=300
+        )
+
+
+def test_objective_and_calibration_may_change_on_resuming(cli, data):
+    assert cli("train", *build_arguments(data, "run", 2)).status == 0
+    changes = "--set=calibration.halo=2", "--set=objective.texture=0.5"
+    assert (
+        "calibration.halo was None and is now 2"
+        in cli("train", *build_arguments(data, "run", 3, *changes)).err
+    )
+    assert pdjax.load("run").calibration.halo == 2
+
+
+def test_file_system_without_locks_is_usable(tmp_path, monkeypatch):
+    def raise_unsupported(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", raise_unsupported)
+    with (run := RunDirectory(tmp_path)).acquire_lock():
+        assert run.checkpoint is None
+
+
+def test_logged_learning_rate_needs_no_device():
+    with jax.transfer_guard("disallow"):
+        rate = pdjax.get_recipe("photo").optimizer.compute_learning_rate(300, 10**4, np)
+    assert rate == pytest.approx(3e-3) and not isinstance(rate, jax.Array)

@@ -9,32 +9,62 @@ import pdjax
 from pdjax.data.patch_sampler import Patches
 from pdjax.models.registry import initialize_variables
 from pdjax.noise.distributions import MixedNoise
+from pdjax.noise.mosaic_distribution import MosaicNoise
+from pdjax.noise.photo_distribution import PhotoNoise
 from pdjax.serialization.model_files import flatten_arrays
 from pdjax.training.step import (
-    TrainState,
     build_train_step,
     create_train_state,
     generate_examples,
+    initialize_train_state,
     select_devices,
+    select_expert_index,
 )
-from tests.support import KEY, load_photograph, quantize
+from tests.support import KEY, build_random_model, load_photograph, quantize
 
 
 def export_step(name, overrides, platform):
     recipe = pdjax.get_recipe(name, ["patch=32", "batch=2", *overrides])
     variables = jax.eval_shape(lambda: initialize_variables(KEY, recipe.net))
-    optimizer = jax.eval_shape(recipe.optimizer.build_transformation().init, variables["params"])
-    state = TrainState(np.int32(0), variables, variables, optimizer)
+    state = jax.eval_shape(lambda v: initialize_train_state(recipe, v), variables)
     patches = Patches(np.zeros((1, 2, 32, 32, 3), np.uint16), None, np.zeros((1, 2), bool))
-    step = jax.jit(build_train_step(recipe, jax.devices()[:1]))
+    step = jax.jit(build_train_step(recipe, jax.devices()[:1], platform))
     return jax.export.export(step, platforms=[platform])(state, patches, np.int32(9))
 
 
+def run_steps(recipe, step_count, platform="cpu"):
+    """Returns the initial state, the final one and the losses, on crops of one photograph."""
+    size, photograph = recipe.patch, quantize(load_photograph(256, 256), np.uint16)
+    clean = np.stack([photograph[20 * i :][:size, :size] for i in range(recipe.batch)])[None]
+    patches = Patches(clean, None, np.zeros(clean.shape[:2], bool))
+    state = initial = create_train_state(recipe, build_random_model(recipe.net).variables)
+    step, losses = build_train_step(recipe, jax.devices()[:1], platform), []
+    for _ in range(step_count):
+        state, loss = step(state, patches, np.int32(step_count))
+        losses.append(float(loss))
+    return initial, state, losses
+
+
 @pytest.mark.parametrize(("name", "platform"), [("photo", "cuda"), ("basis", "tpu")])
+@pytest.mark.slow
 def test_train_step_lowers_for_accelerators(name, platform):
-    module = export_step(name, ["precision=bfloat16"], platform).mlir_module()
-    assert "stablehlo.convolution" in module
-    assert "inlineable" not in module  # The fusion barrier is for CPUs only.
+    module = export_step(name, ["precision=bfloat16", "optimizer.algorithm=adam"], platform)
+    text = module.mlir_module()
+    assert "stablehlo.convolution" in text
+    assert "inlineable" not in text  # The fusion barrier is for CPUs only.
+    assert "tensor<2x32x32x3xf32>" in text and "jit(generate_examples)/while" not in text
+
+
+@pytest.mark.slow
+def test_accelerator_step_in_bfloat16_reaches_loss_of_float32():
+    settings = ["net.backbone={kind: unet, widths: [8], blocks: [1]}", "batch=4", "patch=16"]
+    settings += ["optimizer.algorithm=adam", "optimizer.warmup=0", "noise.sigma=[25, 25]"]
+    exact, fast = (
+        run_steps(pdjax.get_recipe("texture-control", [*settings, f"precision={p}"]), 150, name)[2]
+        for p, name in (("float32", "cpu"), ("bfloat16", "cuda"))
+    )
+    assert np.mean(exact[-20:]) < np.mean(exact[:5]) - 0.7  # The error is halved.
+    assert 0 < abs(np.mean(fast[-20:]) - np.mean(exact[-20:])) < 0.05
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -63,20 +93,53 @@ def test_select_devices_divides_batch(monkeypatch):
         select_devices(4)
 
 
+@pytest.mark.parametrize(
+    "noise", [PhotoNoise(measurement_probability=0.4), MosaicNoise()], ids=type
+)
+@pytest.mark.slow
+def test_loop_and_batch_generate_same_mixture(noise):
+    clean, keys = np.stack([load_photograph(32, 32)] * 8), jax.random.split(KEY, 8)
+    patches = Patches(clean, None, np.zeros(8, bool))
+    looped, batched = (generate_examples(noise, keys, patches, name) for name in ("cpu", "gpu"))
+    # Rounding, to 8 bits or to a count, amplifies a few differences in the last bit.
+    assert np.mean(np.abs(looped.noisy - batched.noisy) > 1e-4) < 0.01
+    np.testing.assert_allclose(looped.clean, batched.clean, atol=1e-3)
+
+
+def test_experts_get_their_components_fraction_of_steps():
+    recipe, steps = pdjax.get_recipe("photo"), np.arange(1000, dtype=np.int32)
+    indices = jax.vmap(lambda step: select_expert_index(recipe, step, False))(steps)
+    np.testing.assert_allclose(np.bincount(indices) / 1000, [0.4, 0.31, 0.29], atol=0.005)
+    assert not jax.vmap(lambda step: select_expert_index(recipe, step, True))(steps).any()
+
+
+@pytest.mark.slow
 def test_classifier_stage_updates_only_the_classifier():
     small = "{kind: unet, widths: [4], blocks: [0]}"
     settings = [f"net.backbone={small}", "net.coarse_backbone=null", "noise={kind: awgn}"]
-    recipe = pdjax.get_recipe("photo-classifier", [*settings, "optimizer.algorithm=adam"])
-    initial = create_train_state(recipe, initialize_variables(KEY, recipe.net))
-    clean = quantize(load_photograph(64, 64), np.uint16)[None, None]
-    patches, step = (
-        Patches(clean, None, np.zeros((1, 1), bool)),
-        build_train_step(recipe, jax.devices()[:1]),
-    )
-    state, _ = step(initial, patches, np.int32(9))
-    before, after = (flatten_arrays(x.variables) for x in (initial, state))
+    settings += ["optimizer.algorithm=adam", "patch=64", "batch=1"]
+    states = run_steps(pdjax.get_recipe("photo-classifier", settings), 1)[:2]
+    before, after = (flatten_arrays(state.variables) for state in states)
     changed = [name for name in before if (before[name] != after[name]).any()]
     assert changed
     assert all("classifier" in name for name in changed)
-    with pytest.raises(pdjax.InputError, match="trainable=classifier needs"):
-        pdjax.get_recipe("basis", ["trainable=classifier"])
+
+
+@pytest.mark.parametrize(
+    ("name", "override", "cause"),
+    [
+        ("basis", "objective={kind: classifier-loss}", "does not fit net basis"),
+        ("texture", "objective={kind: classifier-loss}", "needs net.estimator"),
+        ("photo", "calibration={kind: basis-calibration}", "does not fit the method"),
+    ],
+)
+def test_recipe_rejects_config_of_other_method(name, override, cause):
+    with pytest.raises(pdjax.InputError, match=cause):
+        pdjax.get_recipe(name, [override])
+
+
+def test_new_architecture_resets_fitted_halo_and_objective():
+    assert pdjax.get_recipe("photo", ["batch=2"]).calibration.halo == 24
+    assert pdjax.get_recipe("photo", ["net.backbone.widths=[8, 8, 8]"]).calibration.halo is None
+    recipe = pdjax.get_recipe("photo", ["net={kind: residual, backbone: {kind: dncnn}}"])
+    assert (recipe.objective.kind, recipe.calibration.halo) == ("residual-loss", None)

@@ -44,9 +44,20 @@ def test_key_covers_arguments_and_source(scale_in_new_process, tmp_path, monkeyp
     assert scale_in_new_process(ONES, 2)[1]
 
 
-def test_corrupt_entry_is_replaced(scale_in_new_process, tmp_path):
+@pytest.mark.parametrize("position", [0, 40, 200, -1])
+def test_entry_with_one_flipped_bit_is_replaced(scale_in_new_process, tmp_path, position):
     scale_in_new_process(ONES, 2)
     (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes()[:100])
-    assert scale_in_new_process(ONES, 2)[0].tolist() == [2, 2, 2]
+    entry = bytearray(path.read_bytes())
+    entry[position] ^= 1
+    path.write_bytes(entry)
+    result, was_traced = scale_in_new_process(ONES, 2)
+    assert result.tolist() == [2, 2, 2] and was_traced
     assert not scale_in_new_process(ONES, 2)[1]
+
+
+def test_entries_of_other_versions_are_removed(scale_in_new_process, tmp_path):
+    (old := tmp_path / "0123.trace").write_bytes(b"old")
+    (other := tmp_path / "jit_program-cache").write_bytes(b"of JAX")
+    scale_in_new_process(ONES, 2)
+    assert (old.exists(), other.exists()) == (False, True)

@@ -81,6 +81,7 @@ class Convolution(nn.Module):
     Attributes:
         variance: of the initial kernel, times its fan-in.
         winograd: whether a CPU may use Winograd's algorithm.
+        precision: as for `convolve`.
     """
 
     features: int
@@ -89,6 +90,7 @@ class Convolution(nn.Module):
     use_bias: bool = True
     dtype: Any = jnp.float32
     winograd: bool = True
+    precision: str | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, output_gain: jax.Array | float = 1) -> jax.Array:
@@ -96,7 +98,12 @@ class Convolution(nn.Module):
         initializer = nn.initializers.variance_scaling(self.variance, "fan_in", "normal")
         shape = self.size, self.size, x.shape[-1], self.features
         kernel = self.param("kernel", initializer, shape) * output_gain
-        y = convolve(x.astype(self.dtype), kernel.astype(self.dtype), winograd=self.winograd)
+        y = convolve(
+            x.astype(self.dtype),
+            kernel.astype(self.dtype),
+            winograd=self.winograd,
+            precision=self.precision,
+        )
         if not self.use_bias:
             return y
         return y + self.param("bias", nn.initializers.zeros, (self.features,)).astype(self.dtype)

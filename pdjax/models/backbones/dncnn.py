@@ -56,7 +56,10 @@ class DnCNN(Backbone):
             variance = _OUTPUT_VARIANCE if is_last else _RELU_VARIANCE
             # bfloat16 cannot represent 8-bit pixels exactly, so training reads them in float32.
             dtype = jnp.float32 if index == 0 and options.train else options.dtype
-            return Convolution(features, 3, variance, False, dtype, name=f"conv{index}")
+            precision = "highest" if index == 0 else None
+            return Convolution(
+                features, 3, variance, False, dtype, precision=precision, name=f"conv{index}"
+            )
 
         def create_norm(index: int) -> nn.BatchNorm:
             return nn.BatchNorm(

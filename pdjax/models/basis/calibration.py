@@ -9,6 +9,8 @@ from pdjax.models.basis.impulse_gate import OutlierRule
 from pdjax.models.configs import Calibration
 from pdjax.pixel_shuffle.lag_ratios import DEFAULT_THRESHOLDS
 
+Thresholds = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+
 
 @dataclasses.dataclass(frozen=True)
 class BasisCalibration(Calibration):
@@ -20,13 +22,13 @@ class BasisCalibration(Calibration):
         flat_sigma_gain: a factor on the maximum Gaussian level in Eq. 6, for the same reason.
         stride_thresholds: the lag ratios up to which the default rule selects stride 1, 2 and any
             larger one. An R that is trained on camera noise tolerates more correlation.
+        gray_stride_thresholds: replace those for a gray image, which may not be a camera's.
         outlier_rule: applied to E's maps.
     """
 
     kind: ClassVar[str] = "basis-calibration"
     histogram_kernel_sigma: PositiveFloat | None = None
     flat_sigma_gain: PositiveFloat = 1
-    stride_thresholds: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (
-        DEFAULT_THRESHOLDS
-    )
+    stride_thresholds: Thresholds = DEFAULT_THRESHOLDS
+    gray_stride_thresholds: Thresholds | None = None
     outlier_rule: OutlierRule | None = None

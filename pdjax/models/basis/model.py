@@ -78,9 +78,11 @@ class BasisModel(Model):
     def options(self) -> tuple[str, ...]:
         return ("stride", "blend", "variant", "sigma", "impulse")
 
-    @property
-    def stride_thresholds(self) -> tuple[float, ...]:
-        return self.calibration.stride_thresholds
+    def get_stride_thresholds(self, channels: int) -> tuple[float, ...]:
+        """Returns the thresholds of `StrideStatistic` for an image with this many channels."""
+        calibration = self.calibration
+        for_gray = calibration.gray_stride_thresholds if channels == 1 else None
+        return for_gray or calibration.stride_thresholds
 
     def __call__(
         self,
@@ -151,7 +153,7 @@ class BasisModel(Model):
     def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[BasisContext]:
         net, blend = self.net, options.get("blend") or None
         stride = options.get("stride", "auto")
-        stride = (yield from plan_stride(self)) if stride == "auto" else int(stride)
+        stride = (yield from plan_stride(self, shape[-1])) if stride == "auto" else int(stride)
         gate_multiple = impulse_gate.SIZE_MULTIPLE if net.gate_width else 1
         multiple = math.lcm(net.backbone.size_multiple, net.estimator.size_multiple, gate_multiple)
         known_maps = max_maps = guide = None

@@ -50,9 +50,9 @@ class NoiseMapGuide(MapStatistic):
         return upsample_nearest(guide, GUIDE_FACTOR)
 
 
-def plan_stride(model: Any) -> Plan[int]:
+def plan_stride(model: Any, channels: int) -> Plan[int]:
     """Applies the default stride rule."""
-    return int((yield StrideStatistic(model.stride_thresholds)))
+    return int((yield StrideStatistic(model.get_stride_thresholds(channels))))
 
 
 def plan_map_statistics(model: Any, stride: int) -> Plan[NoiseMapStatistics]:

@@ -33,6 +33,10 @@ class TextureContext(ImageContext):
     texture: ArrayLike
 
 
+def _denoise_shard(images: jax.Array, model: "TextureModel", texture: ArrayLike) -> jax.Array:
+    return model._denoise_blind(images, texture)
+
+
 class TextureModel(Model):
     network_class: ClassVar[type[Network]] = TextureNet
     objective_class: ClassVar[type[Objective]] = TextureObjective
@@ -42,13 +46,15 @@ class TextureModel(Model):
     def options(self) -> tuple[str, ...]:
         return ("texture", "sigma", "noise_profile") if self.net.estimator else ("texture",)
 
+    @property
+    def reads_mosaics(self) -> bool:
+        return self.calibration.reads_mosaics
+
     def __call__(self, noisy: ArrayLike, *, texture: ArrayLike = 1.0) -> jax.Array:
         """Denoises (..., H, W, C), removing the fraction `texture` (c) of luma texture noise."""
         image = self.validate_input(noisy)
         self.check_options(texture=texture)
-        return map_batch_shards(
-            lambda x, model, c: model._denoise_blind(x, c), image, self, texture
-        )
+        return map_batch_shards(_denoise_shard, image, self, texture)
 
     def check_options(self, **options: Any) -> None:
         check_range(options.get("texture", 1), "texture", 0, 1, scalar=True)
@@ -70,6 +76,9 @@ class TextureModel(Model):
             profile = options.get("noise_profile", own_profile)
             if np.shape(profile.expert_weights) != np.shape(own_profile.expert_weights):
                 profile = profile.replace(expert_weights=own_profile.expert_weights)
+            if "expert" in options and self.reads_mosaics and net.expert_count > 1:
+                is_selected = np.arange(net.expert_count) == options["expert"] % net.expert_count
+                profile = profile.replace(expert_weights=np.float32(is_selected))
             if "sigma" in options:
                 profile = jax.device_get(profile.with_sigma(options["sigma"]))
                 deviations = np.zeros_like(deviations)
@@ -176,7 +185,10 @@ class TextureModel(Model):
             if (clipping := self._compute_clipping(profile)) is None:
                 return clean
             pair = mapped.astype(jnp.float32), clean.astype(jnp.float32)
-            restored = restore_local_means(*pair, jnp.reshape(clipping, (-1, 1, 1, 1)))
+            # Noise that leaves [0, 1] is not clipped.
+            restored = restore_local_means(
+                *pair, jnp.reshape(clipping, (-1, 1, 1, 1)) * (scale == 1)
+            )
             return restored.clip(0, 1).astype(mapped.dtype)
 
         batch = image.reshape(-1, *image.shape[-3:])

@@ -135,6 +135,7 @@ class LearnedNoiseEstimator(NoiseEstimator):
         if calibration.probability_ramp:
             confidence = _apply_ramp(nn.sigmoid(logit), calibration.probability_ramp)
         confidence *= _apply_ramp(rms_level, calibration.rounding_ramp)
+        confidence = jnp.ones_like(confidence) if calibration.reads_mosaics else confidence
         levels = profiles.from_log_levels(block_estimator.pool_block_estimates(estimates))
         if self.expert_count == 1:
             return NoiseProfile(levels, variation, confidence)

@@ -49,7 +49,10 @@ class NoiseStatistic(BlockStatistic):
 
 def plan_noise_estimate(model: Any) -> Plan[NoiseEstimate]:
     """Estimates the range and then the noise, from blocks alone."""
-    statistic = NoiseStatistic(model, (yield RangeStatistic(model.calibration.max_8_bit_count)))
+    transform = None
+    if not model.calibration.reads_mosaics:
+        transform = yield RangeStatistic(model.calibration.max_8_bit_count)
+    statistic = NoiseStatistic(model, transform)
     return statistic.unpack((yield statistic))
 
 

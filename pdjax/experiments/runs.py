@@ -24,7 +24,7 @@ MeanScores = dict[str, dict[str, dict[str, float]]]
 
 
 @dataclasses.dataclass
-class ExperimentContext:
+class ExperimentRun:
     """`data_directory` contains train, clean/NAME and pairs/NAME."""
 
     data_directory: Path
