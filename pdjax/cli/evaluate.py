@@ -37,7 +37,7 @@ def _build_denoisers(specs: list[str], shared: dict[str, Any]) -> "dict[str, Den
     """Parses each MODEL[,OPTION=VALUE...], whose options override the `shared` ones."""
     from pdjax.evaluation.api import build_denoisers
 
-    denoisers = {}
+    denoisers: dict[str, DenoiseFunction] = {}
     for spec in specs:
         source, options = spec, {key: value for key, value in shared.items() if value is not None}
         overrides: dict[str, str] = {}

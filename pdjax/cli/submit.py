@@ -7,11 +7,11 @@ from pdjax.errors import InputError
 from pdjax.utils.text import print_message
 
 if TYPE_CHECKING:
-    from pdjax.inference.denoiser import Denoiser
+    from pdjax.evaluation.scoring import DenoiseFunction
 
 
 def write_submission(
-    data: str, denoisers: "list[Denoiser]", output_directory: Path, overwrite: bool
+    data: str, denoisers: "list[DenoiseFunction]", output_directory: Path, overwrite: bool
 ) -> None:
     """Writes the files that the benchmark `data`, dnd:DIR or sidd:DIR, accepts."""
     from pdjax.evaluation.submissions import SUBMISSION_WRITERS

@@ -18,7 +18,7 @@ from pdjax.ops.validation import validate_image
 from pdjax.tiling.arrays import to_float
 from pdjax.utils.prefetch import prefetch_map
 
-DenoiseFunction = Callable[[np.ndarray], Any]
+DenoiseFunction = Callable[[Any], Any]
 """Maps a noisy (H, W, C) image, as floats in [0, 1], to a clean one."""
 
 NOISY_INPUT_NAME = "noisy input"

@@ -40,7 +40,8 @@ def _map_planes(pixels: Any, entries: list[Any], page_count: int) -> dict[int, i
     sample_counts = [_get_integer(channel, "SamplesPerPixel", 1) for channel in channels]
     sizes["C"] = max(sizes["C"] // max([*sample_counts, 1]), 1)
     axes = (pixels.getAttribute("DimensionOrder") or "XYZCT")[:1:-1]
-    shape, result = [sizes[axis] for axis in axes], {}
+    shape = [sizes[axis] for axis in axes]
+    result: dict[int, int] = {}
     for entry in entries:
         first = np.ravel_multi_index([_get_integer(entry, f"First{a}", 0) for a in axes], shape)
         start = _get_integer(entry, "IFD", 0)

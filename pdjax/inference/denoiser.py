@@ -119,7 +119,9 @@ class Denoiser:
     ) -> dict[str, Any]:
         """Returns the model's options, in the units in which it reads `image`."""
         value_range = image.value_range
-        options = self._options | ({"noise_profile": noise_profile} if noise_profile else {})
+        options: dict[str, Any] = dict(self._options)
+        if noise_profile:
+            options["noise_profile"] = noise_profile
         if value_range and "noise_profile" in options:
             options["noise_profile"] = convert_profile(options["noise_profile"], value_range)
         if "sigma" in options:

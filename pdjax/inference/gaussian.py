@@ -78,7 +78,7 @@ def denoise_gaussian(model: BasisModel, noisy: ArrayLike, sigma: ArrayLike) -> j
         raise InputError(f"noisy must have a non-empty shape (..., H, W, C), not {image.shape}")
     check_channels_last(image.shape, "noisy")
     check_broadcastable(sigma, "sigma", image.shape)
-    check_range(sigma, "sigma", 0, np.finfo(np.float32).max)
+    check_range(sigma, "sigma", 0, float(np.finfo(np.float32).max))
     if not is_traced(image) and not np.isfinite(image).all():
         raise InputError("noisy contains NaN or infinite values")
     return map_batch_shards(_denoise, jnp.asarray(image), model, jnp.asarray(sigma, float))

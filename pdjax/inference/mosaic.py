@@ -171,10 +171,10 @@ def denoise_samples(
     colors, corrected = aligned[top:, left:], np.empty_like(samples)
     image, positions = HostImage(samples, _TILE_SIZE), HostImage(indices)
 
-    def stabilize_tile(pixels: jax.Array, tile: Tile, device: Any) -> Any:
+    def stabilize_tile(pixels: np.ndarray, tile: Tile, device: Any) -> Any:
         return _stabilize_tile(pixels, tile.read(positions), sites, stabilizer)
 
-    def sample_tile(pixels: jax.Array, tile: Tile, device: Any) -> Any:
+    def sample_tile(pixels: np.ndarray, tile: Tile, device: Any) -> Any:
         noisy = tile.read(HostImage(corrected))
         return _sample_tile(pixels, noisy, tile.read(positions), sites, stabilizer)
 

@@ -99,7 +99,7 @@ def denoise_mosaic(
         white_level = high + (max(high - levels.min(), high - low) or 1) + np.ptp(levels)
         white_level = max(white_level, levels.max() + (high - low or 1))
     if not (np.isfinite(levels).all() and levels.max() < white_level < math.inf):
-        raise InputError(f"white_level={white_level} must be above black_level={black_level}")
+        raise InputError(f"white_level={white_level} must be above black_level={black_level!r}")
     denoiser = Denoiser(model, strength=strength, luma=luma, chroma=chroma, texture=texture)
     sensor = Sensor(colors, levels, white_level)
     if array.dtype == np.uint16 or denoiser.is_disabled:

@@ -67,8 +67,8 @@ def denoise_raw(
     denoise_samples(raw.samples[raw.visible], sensor, denoiser, region, on_progress)
     if not as_dng:
         page = _develop_and_edit(raw, settings)
-        return RawResult(page, before and (before, page))
-    comparison = before and (before, _develop_copy(raw, settings))
+        return RawResult(page, (before, page) if before else None)
+    comparison = (before, _develop_copy(raw, settings)) if before else None
     raw = raw_editing.crop_raw(raw, crop) if crop else raw
     return RawResult(
         raw_editing.strip_raw_metadata(raw) if settings.strip_metadata else raw, comparison

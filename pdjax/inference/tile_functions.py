@@ -71,5 +71,5 @@ def finish_stored_tile(
 ) -> jax.Array:
     """Restores the local means; see `compute_mean_correction`. Counts are rounded without bias."""
     restored = (clean + local_means.compute_mean_correction(cells, clipping)).clip(0, 1)
-    dither = (1 - clipping) * local_means.build_dither(*clean.shape[:2], jnp)
+    dither = (1 - clipping) * local_means.build_dither(clean.shape[0], clean.shape[1], jnp)
     return _convert_to_output(restored, output_dtype, dither)

@@ -96,8 +96,8 @@ class PhotoNoise(NoiseMixture):
     @property
     def component_probabilities(self) -> tuple[ArrayLike, ...]:
         """Of a camera; of white noise, film grain or none; and of measured data."""
-        additive = self.awgn_probability + self.film_grain_probability + self.noiseless_probability
-        additive = jnp.minimum(additive, 1)
+        total = self.awgn_probability + self.film_grain_probability + self.noiseless_probability
+        additive = jnp.minimum(total, 1)
         measured = jnp.minimum(self.measurement_probability, 1 - additive)
         return 1 - additive - measured, additive, measured
 

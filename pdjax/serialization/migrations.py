@@ -166,7 +166,7 @@ def _extract_backbone_calibration(net: dict[str, Any]) -> dict[str, Any]:
     unets = {name: x for name, x in net.items() if isinstance(x, dict) and x.get("kind") == "unet"}
     halos = {name: unet.pop("effective_halo", None) for name, unet in unets.items()}
     winograd = [unet.pop("winograd", True) for unet in unets.values()]
-    main_halos = [halos.get(name) for name in ("backbone", "siamese") if net.get(name)]
+    main_halos: list[Any] = [halos.get(name) for name in ("backbone", "siamese") if net.get(name)]
     return {
         "halo": None if None in main_halos else max(main_halos, default=None),
         "winograd": all(winograd),

@@ -70,7 +70,9 @@ def read_noise_profile(path: Path) -> NoiseProfile:
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     bounds = schema.range_transform
-    transform = bounds and RangeTransform(**{name: np.float64(value) for name, value in bounds})
-    arrays = (np.array(x, np.float32) for x in (schema.levels, schema.variation, schema.confidence))
-    weights = schema.expert_weights and np.array(schema.expert_weights, np.float32)
-    return NoiseProfile(*arrays, transform, weights)  # type: ignore[arg-type, misc]
+    transform = RangeTransform(**{name: np.float64(x) for name, x in bounds}) if bounds else None
+    fields = schema.model_dump(include={"levels", "variation", "confidence", "expert_weights"})
+    arrays: dict[str, Any] = {
+        name: np.array(value, np.float32) for name, value in fields.items() if value is not None
+    }
+    return NoiseProfile(**arrays, range_transform=transform)

@@ -34,7 +34,7 @@ def cache_traces(directory: Path | None) -> Iterator[None]:
 
     The key covers the source of pdjax only, so no other package's module may be traced inside.
     """
-    _active_caches.append(directory and _Cache(directory, _hash_environment()))
+    _active_caches.append(_Cache(directory, _hash_environment()) if directory else None)
     try:
         yield
     finally:

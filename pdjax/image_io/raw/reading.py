@@ -54,6 +54,11 @@ def _describe_proprietary_file(content: bytes, raw: RawImage) -> None:
         raw.dropped_features.append("EXIF")
     raw.directory |= tags.build_sensor_tags(raw.layout, raw.libraw, raw.pattern, raw.neutral)
     raw.directory |= tags.build_level_tags(raw.layout, raw.black_level, raw.white_level)
+    # The margins stay: RawTherapee looks up a camera's crop and levels by the size of its frame.
+    (top, bottom, _), (left, right, _) = (
+        part.indices(size) for part, size in zip(raw.visible, raw.samples.shape, strict=False)
+    )
+    raw.directory[tags.ACTIVE_AREA] = raw.layout.pack_entry(ifd.LONG, top, left, bottom, right)
     names = (raw.directory.get(code) for code in (tags.MAKE, tags.MODEL))
     model = b" ".join(name.data.partition(b"\0")[0].strip() for name in names if name)
     raw.directory[50708] = ifd.Entry(ifd.ASCII, (model or b"unknown camera") + b"\0")
@@ -78,9 +83,6 @@ def read_raw(content: bytes, max_megapixels: float) -> RawImage:
     is_regular = samples[visible].shape[:2] == (sizes.height, sizes.width) and (
         libraw.num_colors == 1 or (libraw.num_colors, libraw.color_desc) == (3, b"RGBG")
     )
-    if not dng:
-        samples = samples[visible]
-        visible = np.s_[0 : sizes.height, 0 : sizes.width]
     pattern, black_level = _read_pattern(libraw)
     raw = RawImage(
         libraw=libraw,

@@ -74,7 +74,8 @@ class TextureModel(Model):
             multiples.append(net.estimator.size_multiple)
             own_profile, deviations = yield from statistics.plan_noise_estimate(self)
             profile = options.get("noise_profile", own_profile)
-            if np.shape(profile.expert_weights) != np.shape(own_profile.expert_weights):
+            weights: list[Any] = [profile.expert_weights, own_profile.expert_weights]
+            if np.shape(weights[0]) != np.shape(weights[1]):
                 profile = profile.replace(expert_weights=own_profile.expert_weights)
             if "expert" in options and self.reads_mosaics and net.expert_count > 1:
                 is_selected = np.arange(net.expert_count) == options["expert"] % net.expert_count
