@@ -21,7 +21,9 @@ _NEAR_TAPS, _WIDE_TAPS = (1, 2, 1), (1, 2, 3, 2, 1)
 _DETAIL_GAIN = 0.55
 # A hot photosite exceeds the others of its colour by this many standard deviations, and by this
 # multiple of the mean deviation of its four neighbours. A lens spreads a star over those.
-_HOT_SIGMAS, _HOT_RATIO = 5, 8
+_HOT_SIGMAS, _HOT_RATIO = 5, 10
+# And by this multiple of the standard deviation of its colour around it, which protects texture.
+_HOT_TEXTURE_RATIO = 7
 DEMOSAIC_HALO = 5
 """The radius of `remove_hot_photosites` and `demosaic` in sequence."""
 
@@ -91,6 +93,9 @@ def remove_hot_photosites(
     neighbours = sum(correlate_1d(deviation, (0.25, 0, 0.25), a, "reflect") for a in (-3, -2))
     is_significant = stabilizer.to_sigmas(signal) - stabilizer.to_sigmas(means) > _HOT_SIGMAS
     is_hot = is_significant & (excess > _HOT_RATIO * neighbours)
+    is_hot &= excess**2 > _HOT_TEXTURE_RATIO**2 * (
+        compute_neighbour_means(signal**2, mask) - means**2
+    )
     is_dead = (stabilizer.to_sigmas(signal) < -_PEDESTAL) & (-excess > 2 * neighbours)
     return materialize(jnp.where((is_hot | is_dead) & (mask > 0), means, signal))
 

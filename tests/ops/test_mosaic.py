@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdjax.noise.mosaic_distribution import X_TRANS_PATTERN
-from pdjax.ops.mosaic import VarianceStabilizer, demosaic
+from pdjax.ops.mosaic import VarianceStabilizer, demosaic, remove_hot_photosites
 
 
 @given(st.floats(1e-5, 1e-2), st.floats(1e-4, 3e-2))
@@ -25,3 +25,10 @@ def test_demosaic_keeps_samples_and_constant_colors(pattern):
     np.testing.assert_allclose(demosaic(constant * mask, mask), constant, atol=1e-6)
     values = np.random.default_rng(0).random(mask.shape, np.float32)
     np.testing.assert_array_equal(demosaic(values, mask) * mask, values * mask)
+
+
+def test_sharp_texture_is_not_mistaken_for_hot_photosites():
+    mask = np.eye(3, dtype=np.float32)[np.tile([[0, 1], [1, 2]], (128, 128))]
+    texture = np.random.default_rng(0).random((256, 256, 1), np.float32) ** 2
+    corrected = remove_hot_photosites(texture, mask, VarianceStabilizer(1e-4, 1e-6))
+    assert np.mean((corrected * mask).sum(-1, keepdims=True) != texture) < 5e-4
