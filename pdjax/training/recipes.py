@@ -120,6 +120,7 @@ _BASIS = Recipe(
         histogram_kernel_sigma=0.7,
         flat_sigma_gain=1.5,
         stride_thresholds=(1.4, 2.5, 2.5),
+        gray_stride_thresholds=(1.4, 1.1, 2.5),
         outlier_rule=OutlierRule(),
     ),
     noise=PixelShuffleNoise(

@@ -6,6 +6,7 @@ import pytest
 import skimage.data
 
 import pdjax
+from pdjax.data.pairs import find_pairs
 from pdjax.models.backbones.base import ForwardOptions
 from pdjax.models.basis.level_estimator import LevelEstimator
 from pdjax.models.basis.network import BasisNet
@@ -85,3 +86,15 @@ def test_tiles_match_pd_refine_when_noise_level_varies():
     noisy = add_white_noise(clean, np.repeat([5, 40, 15, 30], 264)[:, None, None])
     tiled = pdjax.denoise(noisy, basis, stride=3, tile=64)
     np.testing.assert_allclose(tiled, pdjax.pd_refine(basis, noisy, stride=3), atol=1 / 255)
+
+
+@pytest.mark.slow
+def test_automatic_stride_suits_wide_field_microscopy(shared):
+    noisy, clean = (
+        image[:SIZE, :SIZE, 0] for image in find_pairs(shared / "data/pairs/fmd6")[-1].read()
+    )
+    automatic, *fixed = (
+        compute_psnr(pdjax.denoise(noisy, "basis", stride=stride), clean)
+        for stride in ("auto", 2, 3)
+    )
+    assert automatic > max(fixed) - 0.5
