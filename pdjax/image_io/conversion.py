@@ -62,8 +62,8 @@ def _convert_pixels(page: ImagePage, format: str) -> None:
     dtype, deepest = page.pixels.dtype, _DEEPEST_DTYPES[format]
     if not is_on_display_scale(page.pixels):
         raise InputError(
-            f"its samples are {dtype} in their own units, which {format.upper()} cannot contain; "
-            "the output must be a TIFF"
+            f"the input's samples are {dtype} in their own units, which {format.upper()} cannot "
+            "contain; the output must be a TIFF"
         )
     if dtype.kind == "f" or dtype.itemsize > deepest.itemsize:
         page.dropped_features.append(f"the depth of {8 * dtype.itemsize} bits")

@@ -36,7 +36,13 @@ _PHOTO_NET = TextureNet(
     coarse_backbone=UNet((32, 48), (1, 1)),
 )
 _PHOTO_CALIBRATION = TextureCalibration(
-    halo=24, coarse_halo=16, clipping_by_expert=(1, 1, 0), max_8_bit_count=24
+    halo=24,
+    coarse_halo=16,
+    logit_ramp=(-1.2, 1.5),
+    margin_slope=3,
+    max_margin=1.6,
+    clipping_by_expert=(1, 1, 0),
+    max_8_bit_count=24,
 )
 _PHOTO_NOISE = PhotoNoise(
     awgn_probability=0.22,

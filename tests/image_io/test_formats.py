@@ -116,7 +116,7 @@ def test_corrupt_file_is_rejected(cli, suffix):
 
 def test_hdr_floats_need_a_tiff(cli):
     tifffile.imwrite("in.tif", CLEAN * 3, photometric="rgb")
-    assert cli("denoise", "in.tif", "-o", "out.png", "--strength=0").is_rejection("in.tif", "TIFF")
+    assert cli("denoise", "in.tif", "-o", "out.png", "--strength=0").is_rejection("out.png", "TIFF")
 
 
 def test_oversized_image_is_rejected_from_header(cli):

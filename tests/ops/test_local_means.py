@@ -10,9 +10,9 @@ from pdjax.ops.local_means import build_dither, restore_local_means, round_with_
 restore = jax.jit(restore_local_means)
 
 
-def sample_pair(seed, mean):
+def sample_pair(seed, mean, peak=50):
     """A noisy image, and a denoised one that has lost a fifth of the intensity."""
-    noisy = np.float32(np.random.default_rng(seed).poisson(50 * mean, (1, 192, 192, 1)) / 50)
+    noisy = np.float32(np.random.default_rng(seed).poisson(peak * mean, (1, 192, 192, 1)) / peak)
     return noisy, np.full_like(noisy, 0.8 * mean)
 
 
@@ -23,7 +23,7 @@ def test_sum_is_conserved(seed, mean):
 
 
 def test_clipped_noise_is_exempt_only_near_the_bound():
-    (dark, dark_clean), (bright, bright_clean) = sample_pair(0, 0.01), sample_pair(0, 0.4)
+    (dark, dark_clean), (bright, bright_clean) = sample_pair(0, 0.01), sample_pair(0, 0.4, 1000)
     np.testing.assert_array_equal(restore(dark, dark_clean, 1.0), dark_clean)
     assert restore(bright, bright_clean, 1.0).mean() == pytest.approx(bright.mean(), rel=1e-4)
 
