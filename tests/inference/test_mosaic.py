@@ -35,13 +35,27 @@ def to_signal(counts):
     return (np.float64(counts) - BLACK) / (WHITE - BLACK)
 
 
+def compute_best_blur_gain(noisy, signal, colors):
+    """The baseline: a Gaussian mean over the photosites of each colour, at its best sigma."""
+
+    def blur(sigma):
+        result = np.empty_like(noisy)
+        for mask in (colors == color for color in np.unique(colors)):
+            total, weight = (scipy.ndimage.gaussian_filter(x * mask, sigma) for x in (noisy, 1.0))
+            result[mask] = total[mask] / weight[mask]
+        return result
+
+    return max(compute_gain(blur(sigma), noisy, signal) for sigma in (0.3, 0.4, 0.5, 0.6, 0.8))
+
+
 @pytest.mark.parametrize("name", [*BAYER_PATTERNS, "X-Trans"])
 def test_each_pattern_gains_and_keeps_each_colors_mean(name):
     pattern = BAYER_PATTERNS.get(name, X_TRANS_PATTERN)
     noisy = expose(signal := sample_mosaic(LIGHT, pattern))
     result = denoise(noisy, name if name in BAYER_PATTERNS else pattern)
     assert result.dtype == np.uint16
-    assert compute_gain(to_signal(result), to_signal(noisy), signal) > 6.5
+    baseline = compute_best_blur_gain(to_signal(noisy), signal, tile_pattern(pattern))
+    assert compute_gain(to_signal(result), to_signal(noisy), signal) > baseline + 2
     for color in range(3):
         before, after = (to_signal(x)[tile_pattern(pattern) == color] for x in (noisy, result))
         assert after.mean() == pytest.approx(before.mean(), rel=0.002)
@@ -50,7 +64,9 @@ def test_each_pattern_gains_and_keeps_each_colors_mean(name):
 @pytest.mark.parametrize("signal", [LIGHT[..., 1], LIGHT], ids=["monochrome", "linear"])
 def test_data_without_pattern_gains(signal):
     noisy = expose(signal)
-    assert compute_gain(to_signal(denoise(noisy, None)), to_signal(noisy), signal) > 6.5
+    colors = np.indices(signal.shape)[2:].sum(0)
+    baseline = compute_best_blur_gain(to_signal(noisy), signal, colors)
+    assert compute_gain(to_signal(denoise(noisy, None)), to_signal(noisy), signal) > baseline + 1
 
 
 def test_values_below_black_are_not_clipped_and_highlights_stay_clipped():
