@@ -260,6 +260,14 @@ _ACCELERATOR_SETTINGS = {
 }
 
 
+def get_accelerator_recipe(name: str, device_count: int) -> Recipe:
+    """Returns a named recipe, with the batch size and the steps for this many GPUs or TPUs."""
+    if name not in _ACCELERATOR_SETTINGS:
+        return RECIPES[name]
+    batch_per_device, steps = _ACCELERATOR_SETTINGS[name]
+    return replace(RECIPES[name], batch=batch_per_device * device_count, steps=steps)
+
+
 def get_recipe(name: str, overrides: Iterable[str] = ()) -> Recipe:
     """Returns a named recipe, with a batch size that suits the default backend.
 
@@ -277,11 +285,9 @@ def get_recipe(name: str, overrides: Iterable[str] = ()) -> Recipe:
         raise InputError(f"there is no recipe {name}; the recipes are {', '.join(RECIPES)}")
     if isinstance(overrides, str):
         raise InputError(f"overrides must be a list of strings, such as [{overrides!r}]")
-    recipe = replace(RECIPES[name], label=name)
-    if jax.default_backend() != "cpu" and name in _ACCELERATOR_SETTINGS:
-        batch_per_device, steps = _ACCELERATOR_SETTINGS[name]
-        recipe = replace(recipe, batch=batch_per_device * jax.device_count(), steps=steps)
-    return recipe.apply_overrides(overrides)
+    is_cpu = jax.default_backend() == "cpu"
+    recipe = RECIPES[name] if is_cpu else get_accelerator_recipe(name, jax.device_count())
+    return replace(recipe, label=name).apply_overrides(overrides)
 
 
 def get_recipe_for_model(model: Model) -> Recipe:
