@@ -45,19 +45,19 @@ _PHOTO_CALIBRATION = TextureCalibration(
     max_8_bit_count=24,
 )
 _PHOTO_NOISE = PhotoNoise(
-    awgn_probability=0.22,
+    awgn_probability=0.2,
     film_grain_probability=0.08,
     noiseless_probability=0.01,
-    measurement_probability=0.29,
-    halftone_probability=0.04,
-    enlargement_probability=0.06,
+    measurement_probability=0.38,
+    halftone_probability=0.07,
+    enlargement_probability=0.09,
     frame_probability=0.07,
     scene_zoom_probability=0.4,
     darkening_probability=0.4,
     editing_probability=0.15,
     local_gain_probability=0.08,
     defect_probability=0.1,
-    gray_probability=0.13,
+    gray_probability=0.18,
     toning_probability=0.3,
 )
 _PHOTO = Recipe(
