@@ -5,6 +5,12 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from pdjax.ops.filters import box_blur
+
+_PEAK_WINDOW_SIZE = 9
+# Up to this ratio of slopes, a pixel may be noise, such as a single photon.
+_PEAK_SLOPE_RATIO = 2
+
 
 class RangeTransform(struct.PyTreeNode):
     """The map y = asinh((x - black) / knee) / asinh((white - black) / knee).
@@ -32,6 +38,15 @@ class RangeTransform(struct.PyTreeNode):
     def compute_slope(self, y: ArrayLike) -> jax.Array:
         """Returns the derivative of `apply` where its result is `y`."""
         return 1 / (jnp.cosh(y * self._span) * self._span * self.knee)
+
+    def compute_peak_attenuation(self, y: jax.Array) -> jax.Array:
+        """Returns a factor, up to 1, on the noise that is removed from a stretched image `y`.
+
+        A star's relative noise is far lower than the sky's, but a model cannot measure that in so
+        few pixels, and `invert` amplifies its error there by the ratio of the slopes.
+        """
+        ratio = self.compute_slope(y) / self.compute_slope(box_blur(y, _PEAK_WINDOW_SIZE))
+        return jnp.minimum(_PEAK_SLOPE_RATIO * ratio, 1)
 
 
 def normalize_range(image: jax.Array, transform: RangeTransform | None) -> jax.Array:

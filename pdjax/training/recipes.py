@@ -43,6 +43,7 @@ _PHOTO_CALIBRATION = TextureCalibration(
     max_margin=1.6,
     clipping_by_expert=(1, 1, 0),
     max_8_bit_count=24,
+    protects_peaks=True,
 )
 _PHOTO_NOISE = PhotoNoise(
     awgn_probability=0.2,

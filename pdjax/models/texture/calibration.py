@@ -43,6 +43,7 @@ class TextureCalibration(Calibration):
         clipping_by_expert: if not empty, local means are conserved. Each value is the probability
             that the noise of an image of that expert is clipped at 0 and 1.
         max_8_bit_count: 8-bit data below this level is stretched like deeper data.
+        protects_peaks: apply `RangeTransform.compute_peak_attenuation` to stretched data.
         reads_mosaics: the weights are for stabilised raw data, which always has noise and needs
             no stretch. Its experts are for Bayer, for other patterns, and for no pattern.
         voting: for the `voting` estimator.
@@ -60,5 +61,6 @@ class TextureCalibration(Calibration):
     expert_ramp: Interval = (0.25, 0.75)
     clipping_by_expert: tuple[Probability, ...] = ()
     max_8_bit_count: Annotated[int, Field(ge=0, le=256)] = 0
+    protects_peaks: bool = False
     reads_mosaics: bool = False
     voting: VotingCalibration = dataclasses.field(default_factory=VotingCalibration)

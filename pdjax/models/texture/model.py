@@ -132,6 +132,8 @@ class TextureModel(Model):
         clean = self._denoise(noisy, profile, guide, context.texture)
         if transform is None:
             return clean
+        if self.calibration.protects_peaks:
+            clean = noisy + transform.compute_peak_attenuation(noisy) * (clean - noisy)
         return tile + (transform.invert(clean) - transform.invert(noisy))
 
     def denoise_tile_amplified(self, tile: jax.Array, context: Any, strength: Any) -> jax.Array:
