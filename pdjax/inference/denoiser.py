@@ -164,6 +164,15 @@ class Denoiser:
         context = run_plan(self.model.plan_image(pixels.shape, **options), image)
         if context.is_identity:
             return False
+        if context.has_unrelated_channels:
+            channels = np.split(colors, colors.shape[-1], -1)
+            results = [
+                self.denoise_in_place(
+                    channel, None, region, lambda x: on_progress(x / len(channels)), None, is_hidden
+                )
+                for channel in channels
+            ]
+            return any(results)
         if value_range and value_range.offset and context.clipping is not None:
             context = context.replace(clipping=np.float32(0))  # Its minimum is no black level.
         strength = Strength(

@@ -42,6 +42,7 @@ _PHOTO_CALIBRATION = TextureCalibration(
     margin_slope=3,
     max_margin=1.6,
     clipping_by_expert=(1, 1, 0),
+    min_color_correlation_by_expert=(0, 0.35, 0.35),
     max_8_bit_count=24,
     protects_peaks=True,
 )

@@ -142,3 +142,12 @@ def test_enlarged_noise_is_removed_like_the_original(real_crops, factor):
 def test_film_grain_in_a_portrait_is_found(shared):
     noisy = read_colors(shared / "data/noisy/rni15/Audrey_Hepburn.jpg")
     assert np.std(np.float64(pdjax.denoise(noisy)) - noisy) >= 1.5
+
+
+def test_only_unrelated_channels_are_denoised_separately():
+    def is_separated(clean):
+        noisy = to_uint8(clean + 10 * sample_normal(*clean.shape))
+        return np.array_equal(pdjax.denoise(noisy), pdjax.denoise(noisy, independent_channels=True))
+
+    assert is_separated(np.dstack([GRAY, GRAY.T[::-1], GRAY[::-1]]))
+    assert not is_separated(255 * load_photograph(SIZE, SIZE))

@@ -42,6 +42,8 @@ class TextureCalibration(Calibration):
         expert_ramp: the probabilities at which an expert starts to contribute, and does alone.
         clipping_by_expert: if not empty, local means are conserved. Each value is the probability
             that the noise of an image of that expert is clipped at 0 and 1.
+        min_color_correlation_by_expert: below this `ChannelCorrelation`, the channels of an image
+            of that expert are no colours, and `denoise` treats each as an image of its own.
         max_8_bit_count: 8-bit data below this level is stretched like deeper data.
         protects_peaks: apply `RangeTransform.compute_peak_attenuation` to stretched data.
         reads_mosaics: the weights are for stabilised raw data, which always has noise and needs
@@ -60,6 +62,7 @@ class TextureCalibration(Calibration):
     local_gain_precision: PositiveFloat = 50
     expert_ramp: Interval = (0.25, 0.75)
     clipping_by_expert: tuple[Probability, ...] = ()
+    min_color_correlation_by_expert: tuple[Probability, ...] = ()
     max_8_bit_count: Annotated[int, Field(ge=0, le=256)] = 0
     protects_peaks: bool = False
     reads_mosaics: bool = False

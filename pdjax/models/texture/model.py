@@ -65,7 +65,7 @@ class TextureModel(Model):
             raise InputError("sigma and noise_profile cannot be combined")
 
     def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[TextureContext]:
-        net, profile, guide = self.net, None, Guide()
+        net, profile, guide, is_composite = self.net, None, Guide(), False
         backbones = [backbone for backbone in (net.backbone, net.siamese) if backbone]
         halo = max(map(self.calibration.get_halo, backbones))
         multiples = [backbone.size_multiple for backbone in backbones]
@@ -83,14 +83,22 @@ class TextureModel(Model):
             if "sigma" in options:
                 profile = jax.device_get(profile.with_sigma(options["sigma"]))
                 deviations = np.zeros_like(deviations)
-            if profile.has_noise and net.uses_guide:
+            if shape[-1] == 3 and profile.has_noise and "noise_profile" not in options:
+                threshold = self._average_experts(
+                    self.calibration.min_color_correlation_by_expert, profile
+                )
+                is_composite = bool(
+                    threshold and (yield statistics.ChannelCorrelation()) < threshold
+                )
+            if profile.has_noise and net.uses_guide and not is_composite:
                 guide = yield from self._plan_guide(shape, profile, deviations)
         return TextureContext(
             halo=halo,
             size_multiple=math.lcm(*multiples),
             is_identity=profile is not None and not profile.has_noise,
+            has_unrelated_channels=is_composite,
             guide=guide,
-            clipping=self._compute_clipping(profile),
+            clipping=self._average_experts(self.calibration.clipping_by_expert, profile),
             noise_profile=profile,
             texture=np.float32(options.get("texture", 1)),
         )
@@ -113,9 +121,9 @@ class TextureModel(Model):
         )
         return Guide(log_gain, coarse_noise)
 
-    def _compute_clipping(self, profile: NoiseProfile | None) -> Any:
-        """Returns `ImageContext.clipping`, for one profile or for each of a batch."""
-        by_expert = np.float32(self.calibration.clipping_by_expert)
+    def _average_experts(self, values: tuple[float, ...], profile: NoiseProfile | None) -> Any:
+        """Averages any `values` of the experts, for one profile or for each of a batch."""
+        by_expert = np.array(values, np.float32)
         if not by_expert.size:
             return None
         if profile is None or profile.expert_weights is None:
@@ -185,7 +193,9 @@ class TextureModel(Model):
                 if self.net.uses_guide:
                     guide = self._estimate_guide(self.to_batch(mapped), profile, deviations)
             clean = self._denoise(mapped, profile, guide, texture)
-            if (clipping := self._compute_clipping(profile)) is None:
+            if (
+                clipping := self._average_experts(self.calibration.clipping_by_expert, profile)
+            ) is None:
                 return clean
             pair = mapped.astype(jnp.float32), clean.astype(jnp.float32)
             # Noise that leaves [0, 1] is not clipped.

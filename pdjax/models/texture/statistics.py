@@ -10,10 +10,12 @@ from pdjax.models.texture.block_estimator import BlockNoiseEstimates
 from pdjax.models.texture.local_gain import compute_block_deviations
 from pdjax.models.texture.noise_profile import NoiseProfile
 from pdjax.ops.blocks import BlockStatistic
+from pdjax.ops.filters import average_pool
 from pdjax.ops.range_transform import RangeTransform, normalize_range
 from pdjax.tiling.range_estimation import RangeStatistic
 from pdjax.tiling.statistics import MapStatistic, Plan
 
+_STRUCTURE_CELL_SIZE = 8
 NoiseEstimate = tuple[NoiseProfile, Any]
 """A profile, and the result of `compute_block_deviations`."""
 
@@ -45,6 +47,24 @@ class NoiseStatistic(BlockStatistic):
         """Converts a value of this statistic."""
         profile = NoiseProfile(**value["profile"]).replace(range_transform=self.range_transform)
         return profile, value["deviations"]
+
+
+class ChannelCorrelation(BlockStatistic):
+    """The largest magnitude of the correlation between two channels' coarse structure.
+
+    It is near 1 for colours, and near 0 for a composite of unrelated measurements.
+    """
+
+    def describe_blocks(self, blocks: jax.Array) -> jax.Array:
+        cells = average_pool(blocks, _STRUCTURE_CELL_SIZE)
+        cells -= cells.mean((-3, -2), keepdims=True)
+        return (cells[..., None] * cells[..., None, :]).sum((-4, -3))
+
+    def pool_descriptions(self, descriptions: jax.Array) -> jax.Array:
+        covariance = jnp.nansum(descriptions, -3)
+        sigmas = jnp.sqrt(jnp.diagonal(covariance, 0, -2, -1))
+        correlation = jnp.nan_to_num(covariance / (sigmas[..., None] * sigmas[..., None, :]))
+        return jnp.abs(jnp.triu(correlation, 1)).max((-2, -1))
 
 
 def plan_noise_estimate(model: Any) -> Plan[NoiseEstimate]:
