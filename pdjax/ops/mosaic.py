@@ -21,9 +21,9 @@ _NEAR_TAPS, _WIDE_TAPS = (1, 2, 1), (1, 2, 3, 2, 1)
 _DETAIL_GAIN = 0.55
 # A hot photosite exceeds the others of its colour by this many standard deviations, and by this
 # multiple of the mean deviation of its four neighbours. A lens spreads a star over those.
-_HOT_SIGMAS, _HOT_RATIO = 5, 10
+_HOT_SIGMAS, _HOT_RATIO = 5, 8
 # And by this multiple of the standard deviation of its colour around it, which protects texture.
-_HOT_TEXTURE_RATIO = 7
+_HOT_TEXTURE_RATIO = 8
 DEMOSAIC_HALO = 5
 """The radius of `remove_hot_photosites` and `demosaic` in sequence."""
 

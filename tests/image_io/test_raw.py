@@ -138,11 +138,12 @@ def test_monochrome_dng_without_neutral_is_developed_and_written(cli):
 
 
 def test_shadows_with_noise_below_black_stay_neutral(cli):
-    scene = 0.3 * decode_srgb(load_photograph(SIZE, SIZE), np)
-    scene[:80] = 0.004
+    # In a smaller shadow, the mean of the noise itself is a visible cast.
+    scene = 0.3 * decode_srgb(load_photograph(320, 320), np)
+    scene[:256] = 0.004
     write_dng("in.dng", 4e-3, linear=scene, read=1.2e-2)
     assert cli("denoise", "in.dng", "-o", "out.tif").status == 0
-    assert np.ptp(tifffile.imread("out.tif")[4:70].mean((0, 1))) / 257 <= 2.5
+    assert np.ptp(tifffile.imread("out.tif")[4:240].mean((0, 1))) / 257 <= 2.5
 
 
 @pytest.mark.parametrize("orientation", [1, 6, 8])

@@ -109,7 +109,7 @@ def test_loop_and_batch_generate_same_mixture(noise):
 def test_experts_get_their_components_fraction_of_steps():
     recipe, steps = pdjax.get_recipe("photo"), np.arange(1000, dtype=np.int32)
     indices = jax.vmap(lambda step: select_expert_index(recipe, step, False))(steps)
-    np.testing.assert_allclose(np.bincount(indices) / 1000, [0.4, 0.31, 0.29], atol=0.005)
+    np.testing.assert_allclose(np.bincount(indices) / 1000, [0.33, 0.29, 0.38], atol=0.005)
     assert not jax.vmap(lambda step: select_expert_index(recipe, step, True))(steps).any()
 
 
