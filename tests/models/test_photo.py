@@ -107,20 +107,11 @@ def test_locally_stronger_noise_is_removed(real_pairs):
     assert np.mean(losses) <= 0.5
 
 
-# This gray image is sand from edge to edge, with the statistics of film grain.
-SAND = "data/clean/bsd68/test036.png"
-
-
 def test_clean_photographs_are_preserved(shared):
     paths = sorted((shared / "data/clean").glob("*bsd68/*"))
     assert len(paths) == 136
-    images = {path: read_colors(path) for path in paths if path != shared / SAND}
+    images = {path: read_colors(path) for path in paths}
     assert [name for name, x in images.items() if compute_psnr(pdjax.denoise(x), x) < 38] == []
-
-
-@pytest.mark.xfail(strict=True, reason="it is taken for film grain")
-def test_even_gray_texture_is_preserved(shared):
-    assert compute_psnr(pdjax.denoise(sand := read_colors(shared / SAND)), sand) >= 38
 
 
 def test_low_range_data_is_denoised_like_full_range():

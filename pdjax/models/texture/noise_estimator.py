@@ -130,7 +130,11 @@ class LearnedNoiseEstimator(NoiseEstimator):
         logit, variation, expert_logits = self.classifier(estimates)
         rms_level = 255 * compute_rms_level(estimates)
         level_ratio = jnp.maximum(rms_level / calibration.margin_start_level, 1)
-        logit -= (calibration.margin_slope * jnp.log(level_ratio)).clip(max=calibration.max_margin)
+        margin = (calibration.margin_slope * jnp.log(level_ratio)).clip(max=calibration.max_margin)
+        if self.expert_count > 1:
+            factors = jnp.resize(jnp.array(calibration.margin_factor_by_expert), self.expert_count)
+            margin *= (nn.softmax(expert_logits) * factors).sum(-1)
+        logit -= margin
         confidence = _apply_ramp(logit, calibration.logit_ramp)
         if calibration.probability_ramp:
             confidence = _apply_ramp(nn.sigmoid(logit), calibration.probability_ramp)
