@@ -1,4 +1,4 @@
-"""Makes noisy.png, and the README's before/after image. Needs scikit-image.
+"""Makes noisy.png, and the images in docs. Needs scikit-image.
 
 The photograph is NASA's portrait of Eileen Collins, in the public domain. Its noise is simulated.
 """
@@ -22,3 +22,8 @@ pyvips.Image.new_from_array(noisy).pngsave(HERE / "noisy.png")
 detail = np.s_[20:260, 120:330]
 pair = pyvips.Image.new_from_array(np.hstack([noisy[detail], pdjax.denoise(noisy)[detail]]))
 pair.zoom(2, 2).pngsave(HERE.parent / "docs" / "before-after.png")
+
+face = np.s_[60:190, 165:285]
+variants = noisy, pdjax.denoise(noisy), pdjax.denoise(noisy, luma=0.6)
+faces = pyvips.Image.new_from_array(np.hstack([image[face] for image in variants]))
+faces.zoom(2, 2).pngsave(HERE.parent / "docs" / "luma.png")

@@ -204,3 +204,18 @@ def test_raw_error_names_missing_extra(cli, monkeypatch):
     write_dng("in.dng", 0)
     monkeypatch.setitem(sys.modules, "rawpy", None)
     assert cli("denoise", "in.dng", "-o", "out.tif").is_rejection("pdjax[raw]")
+
+
+@pytest.mark.parametrize("level", [70, 140])
+def test_developed_image_is_as_bright_as_the_preview(cli, level):
+    write_dng("plain.dng", 0, linear=np.full((SIZE, SIZE, 3), 0.05))
+    with tifffile.TiffFile("plain.dng") as source, tifffile.TiffWriter("in.dng") as target:
+        page = source.pages[0]
+        tags = [(t.code, t.dtype, t.count, t.value) for t in page.tags if t.code > 33000]
+        target.write(
+            np.full((64, 64, 3), level, np.uint8), subfiletype=1, subifds=1, extratags=tags
+        )
+        target.write(page.asarray(), photometric="cfa", extratags=tags, metadata=None)
+    with Path("in.dng").open("ab") as file:
+        file.write(bytes(2**25))  # A buffer this large is unmapped at once, if it is released.
+    assert convert(cli, "in.dng").mean() / 257 == pytest.approx(level, abs=3)

@@ -17,6 +17,8 @@ class RawImage:
 
     Attributes:
         libraw: the open `rawpy.RawPy`, whose own buffer `samples` is a view of.
+        content: the file. LibRaw keeps a pointer into it, from which it reads the preview, but
+            rawpy releases its own reference after decoding.
         samples: uint16, (H, W, 1) for a mosaic or a monochrome sensor and (H, W, 3) for linear
             data. It includes any masked border that `directory` describes.
         visible: the part of `samples` that is exposed, and at which `pattern` starts.
@@ -33,6 +35,7 @@ class RawImage:
     """
 
     libraw: Any
+    content: bytes
     samples: np.ndarray
     visible: Region
     pattern: np.ndarray | None

@@ -1,7 +1,7 @@
 """Decoding of a camera raw file's samples, through LibRaw."""
 
 import contextlib
-import io
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -73,7 +73,7 @@ def read_raw(content: bytes, max_megapixels: float) -> RawImage:
         )
     dng = tags.read_dng_tags(content)
     with use_libraw() as rawpy:
-        libraw = rawpy.imread(io.BytesIO(content))
+        libraw = rawpy.imread(types.SimpleNamespace(read=lambda: content))  # It is not copied.
         check_image_size(libraw.sizes.raw_width, libraw.sizes.raw_height, max_megapixels)
         samples = np.atleast_3d(libraw.raw_image)[..., : min(libraw.num_colors, 3)]
     sizes = libraw.sizes
@@ -86,6 +86,7 @@ def read_raw(content: bytes, max_megapixels: float) -> RawImage:
     pattern, black_level = _read_pattern(libraw)
     raw = RawImage(
         libraw=libraw,
+        content=content,
         samples=samples,
         visible=visible,
         pattern=pattern,
