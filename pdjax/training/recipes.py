@@ -43,6 +43,7 @@ _PHOTO_CALIBRATION = TextureCalibration(
     margin_slope=12,
     max_margin=5.5,
     margin_factor_by_expert=(1, 0.35, 0.2),
+    expert_ramp=(0.42, 0.58),
     clipping_by_expert=(1, 1, 0),
     min_color_correlation_by_expert=(0, 0.35, 0.35),
     max_8_bit_count=24,
