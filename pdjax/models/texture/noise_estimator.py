@@ -132,7 +132,9 @@ class LearnedNoiseEstimator(NoiseEstimator):
         level_ratio = jnp.maximum(rms_level / calibration.margin_start_level, 1)
         margin = (calibration.margin_slope * jnp.log(level_ratio)).clip(max=calibration.max_margin)
         if self.expert_count > 1:
-            factors = jnp.resize(jnp.array(calibration.margin_factor_by_expert), self.expert_count)
+            factors = jnp.resize(
+                jnp.array(calibration.margin_factor_by_expert), (self.expert_count,)
+            )
             margin *= (nn.softmax(expert_logits) * factors).sum(-1)
         logit -= margin
         confidence = _apply_ramp(logit, calibration.logit_ramp)
