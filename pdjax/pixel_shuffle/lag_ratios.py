@@ -12,7 +12,8 @@ from flax import struct
 from jax import lax
 
 from pdjax.ops.blocks import BLOCK_SIZE, BlockStatistic
-from pdjax.ops.color import to_ycbcr
+from pdjax.ops.color import to_luma, to_ycbcr
+from pdjax.ops.filters import box_blur
 from pdjax.ops.fusion import materialize
 
 MAX_STRIDE = 4
@@ -22,7 +23,7 @@ MAX_LAG = BLOCK_SIZE // 2 - 2
 DEFAULT_THRESHOLDS = (1.4, 1.2, 2.5)
 # 8-bit rounding is white too, and must not be mistaken for the noise.
 _ROUNDING_SIGMA = 0.3 / 255
-_BLOCK_QUANTILE = 0.25
+_BLOCK_QUANTILE, _SKEWNESS_QUANTILE = 0.25, 0.1
 
 
 def _differentiate_twice(x: jax.Array, lag: int, axis: int) -> jax.Array:
@@ -54,21 +55,37 @@ def compute_lag_ratios(magnitudes: jax.Array) -> jax.Array:
     return jnp.nan_to_num(jnp.nanmean(jnp.nanquantile(ratios, _BLOCK_QUANTILE, axis=-3), -2), nan=1)
 
 
+def compute_detail_skewness(blocks: jax.Array) -> jax.Array:
+    """Maps blocks (..., H, W, C) to the skewness of their fine luma detail, or NaN if constant."""
+    luma = to_luma(blocks.astype(jnp.float32))
+    detail = luma - box_blur(luma, 3)
+    second, third = ((detail**power).mean((-3, -2, -1)) for power in (2, 3))
+    return jnp.where(second > (_ROUNDING_SIGMA / 10) ** 2, third / second**1.5, jnp.nan)
+
+
 class StrideStatistic(BlockStatistic):
     """The first lag, up to `max_stride`, at which the second differences stop growing.
 
     Attributes:
         thresholds: the lag ratio below which stride 1, 2, ... suffices. The last one repeats.
+        max_skewness: above this skewness in nine blocks of ten, the stride is at least 2. Such
+            noise is of a few photons, whose long tail one pass of a Gaussian denoiser leaves.
     """
 
-    thresholds: tuple[float, ...]
+    thresholds: tuple[float, ...] = DEFAULT_THRESHOLDS
+    max_skewness: float | None = None
     max_stride: int = struct.field(pytree_node=False, default=MAX_STRIDE)
 
-    def describe_blocks(self, blocks: jax.Array) -> jax.Array:
+    def describe_blocks(self, blocks: jax.Array) -> dict[str, jax.Array]:
         colors = blocks if blocks.shape[-1] in (1, 3) else blocks.mean(-1, keepdims=True)
-        return compute_second_differences(colors, self.max_stride)
+        magnitudes = compute_second_differences(colors, self.max_stride)
+        return {"magnitudes": magnitudes, "skewness": compute_detail_skewness(colors)}
 
-    def pool_descriptions(self, descriptions: jax.Array) -> jax.Array:
+    def pool_descriptions(self, descriptions: dict[str, jax.Array]) -> jax.Array:
         indices = np.arange(self.max_stride - 1).clip(max=len(self.thresholds) - 1)
-        is_growing = compute_lag_ratios(descriptions) > jnp.array(self.thresholds)[indices]
-        return is_growing.cumprod(-1).sum(-1) + 1
+        ratios = compute_lag_ratios(descriptions["magnitudes"])
+        stride = (ratios > jnp.array(self.thresholds)[indices]).cumprod(-1).sum(-1) + 1
+        if self.max_skewness is None:
+            return stride
+        skewness = jnp.nanquantile(descriptions["skewness"], _SKEWNESS_QUANTILE, -1)
+        return jnp.where(skewness > self.max_skewness, stride.clip(2, self.max_stride), stride)

@@ -124,8 +124,8 @@ def refine_at_stride(
     if max_maps is None:
         maps = merge_sub_images(denoiser.estimate_noise(sub_images), stride, noisy.shape)
         max_maps = maps.max((-3, -2))
-    flat_maps = denoiser.compute_flat_maps(max_maps)[..., None, None, None, :]
-    flat = merge_sub_images(denoiser(sub_images, flat_maps), stride, noisy.shape)
+    flat = denoiser.denoise_flat(sub_images, jnp.asarray(max_maps)[..., None, None, None, :])
+    flat = merge_sub_images(flat, stride, noisy.shape)
     return (blend * flat + (1 - blend) * textured).astype(noisy.dtype)
 
 

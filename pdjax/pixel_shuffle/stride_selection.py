@@ -25,22 +25,18 @@ def select_stride_from_factors(
     return jnp.less(factors, threshold).at[..., -1].set(True).argmax(-1) + 1
 
 
+@jax.jit
 def _select_for_images(images: jax.Array, statistic: StrideStatistic) -> jax.Array:
     strides = statistic.compute_for_batch(images.reshape(-1, *images.shape[-3:]))
     return strides.reshape(images.shape[:-3])
 
 
-@jax.jit(static_argnums=2)
-def _select_with_thresholds(images: jax.Array, thresholds: Any, max_stride: int) -> jax.Array:
-    return map_batch_shards(_select_for_images, images, StrideStatistic(thresholds, max_stride))
-
-
 def select_default_stride(denoiser: Any, images: jax.Array, max_stride: int) -> jax.Array:
     """Applies the default rule for any `denoiser` to (..., H, W, C), giving (...)."""
-    thresholds: tuple[float, ...] = lag_ratios.DEFAULT_THRESHOLDS
+    statistic = StrideStatistic()
     if isinstance(denoiser, MapDenoiser):
-        thresholds = denoiser.get_stride_thresholds(images.shape[-1])
-    return _select_with_thresholds(images, thresholds, max_stride)
+        statistic = denoiser.build_stride_statistic(images.shape[-1])
+    return map_batch_shards(_select_for_images, images, statistic.replace(max_stride=max_stride))
 
 
 def select_stride(

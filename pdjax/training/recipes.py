@@ -132,7 +132,9 @@ _BASIS = Recipe(
         flat_sigma_gain=1.5,
         stride_thresholds=(1.4, 2.5, 2.5),
         gray_stride_thresholds=(1.4, 1.1, 2.5),
+        max_skewness=0.3,
         outlier_rule=OutlierRule(),
+        limits_residual=True,
     ),
     noise=PixelShuffleNoise(
         MixedNoise(

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import skimage.data
+from scipy.ndimage import gaussian_filter
 
 import pdjax
 from pdjax.data.pairs import find_pairs
@@ -89,12 +90,45 @@ def test_tiles_match_pd_refine_when_noise_level_varies():
 
 
 @pytest.mark.slow
-def test_automatic_stride_suits_wide_field_microscopy(shared):
+@pytest.mark.parametrize("index", [1, 4, 5], ids=["confocal", "two-photon", "wide-field"])
+def test_automatic_stride_suits_microscopy(shared, index):
     noisy, clean = (
-        image[:SIZE, :SIZE, 0] for image in find_pairs(shared / "data/pairs/fmd6")[-1].read()
+        image[:SIZE, :SIZE, 0] for image in find_pairs(shared / "data/pairs/fmd6")[index].read()
     )
     automatic, *fixed = (
         compute_psnr(pdjax.denoise(noisy, "basis", stride=stride), clean)
-        for stride in ("auto", 2, 3)
+        for stride in ("auto", 1, 2, 3)
     )
     assert automatic > max(fixed) - 0.5
+
+
+def test_automatic_stride_is_2_for_few_photons_and_1_for_gaussian_noise():
+    rng, shape = np.random.default_rng(0), (96, 96, 1)
+    images = np.float32([rng.poisson(1, shape) / 10, rng.normal(0.5, 0.1, shape)])
+    assert pdjax.select_stride(pdjax.load("basis"), images).tolist() == [2, 1]
+
+
+def load_crops():
+    """Returns (3, 64, 64, 3): a face, a smooth edge, and texture at the resolution limit."""
+    face, edge = skimage.data.astronaut()[80:144, 160:224], skimage.data.coffee()[150:214, 200:264]
+    texture = skimage.data.immunohistochemistry()[::8, ::8]
+    return np.float32([face, edge, texture]) / 255
+
+
+@pytest.mark.parametrize("sigma", [0.5, 1, 2])
+def test_known_weak_noise_always_gains(sigma):
+    clean = load_crops()
+    noisy = np.stack([add_white_noise(image, sigma) for image in clean])
+    denoised = pdjax.load("basis")(noisy, sigma=sigma / 255)
+    assert (pdjax.psnr(clean, denoised) > pdjax.psnr(clean, noisy)).all()
+
+
+@pytest.mark.slow
+def test_inpainting_does_not_diverge():
+    basis, clean = pdjax.load("basis"), load_crops()
+    mask = np.float32(np.random.default_rng(0).random((*clean.shape[:-1], 1)) < 0.2)
+    total, weight = (gaussian_filter(x, (0, 1.5, 1.5, 0)) for x in (mask * clean, mask))
+    estimate = start = mask * clean + (1 - mask) * total / weight
+    for _ in range(100):
+        estimate = mask * clean + (1 - mask) * basis(estimate, sigma=15 / 255)
+    assert (pdjax.psnr(clean, estimate) > pdjax.psnr(clean, start) - 0.5).all()

@@ -23,7 +23,9 @@ class BasisCalibration(Calibration):
         stride_thresholds: the lag ratios up to which the default rule selects stride 1, 2 and any
             larger one. An R that is trained on camera noise tolerates more correlation.
         gray_stride_thresholds: replace those for a gray image, which may not be a camera's.
+        max_skewness: of the noise, above which that rule selects at least stride 2.
         outlier_rule: applied to E's maps.
+        limits_residual: apply `limit_residual` when the user gives a Gaussian level.
     """
 
     kind: ClassVar[str] = "basis-calibration"
@@ -31,4 +33,6 @@ class BasisCalibration(Calibration):
     flat_sigma_gain: PositiveFloat = 1
     stride_thresholds: Thresholds = DEFAULT_THRESHOLDS
     gray_stride_thresholds: Thresholds | None = None
+    max_skewness: PositiveFloat | None = None
     outlier_rule: OutlierRule | None = None
+    limits_residual: bool = False

@@ -15,6 +15,7 @@ from pdjax.models.basis import impulse_gate
 from pdjax.models.basis.calibration import BasisCalibration
 from pdjax.models.basis.network import BasisNet
 from pdjax.models.basis.objective import BasisObjective
+from pdjax.models.basis.residual_limits import limit_residual
 from pdjax.models.basis.statistics import NoiseMapGuide, plan_map_statistics, plan_stride
 from pdjax.models.configs import Calibration, Network, Objective
 from pdjax.noise.synthetic import MAX_RATIO, MAX_SIGMA, noise_maps
@@ -28,6 +29,7 @@ from pdjax.ops.validation import (
     check_static_integer,
 )
 from pdjax.pixel_shuffle.histograms import compute_level_histogram, compute_smooth_level_histogram
+from pdjax.pixel_shuffle.lag_ratios import StrideStatistic
 from pdjax.pixel_shuffle.refinement import Variant, refine_at_stride
 from pdjax.pixel_shuffle.sub_images import split_sub_images
 from pdjax.tiling.statistics import Plan
@@ -54,8 +56,10 @@ def _estimate_maps(image: jax.Array, model: Model) -> jax.Array:
     return model.from_batch(maps.clip(0, 1), image, group_count=2)
 
 
-@jax.jit
-def _denoise(image: jax.Array, model: Model, maps: jax.Array | None) -> jax.Array:
+@jax.jit(static_argnames="is_known")
+def _denoise(image: jax.Array, model: Model, maps: Any, is_known: bool = False) -> jax.Array:
+    """Runs R. `is_known` means that `maps` are the user's, and not derived from E."""
+
     def denoise_mapped(mapped: jax.Array, scale: Any) -> jax.Array:
         if maps is None:
             full_maps = _estimate_maps(mapped, model)
@@ -63,10 +67,19 @@ def _denoise(image: jax.Array, model: Model, maps: jax.Array | None) -> jax.Arra
             shape = *image.shape[:-1], 2 * image.shape[-1]
             sigma, ratio = jnp.split(jnp.broadcast_to(maps, shape), 2, -1)
             full_maps = jnp.concatenate([sigma / scale, ratio], -1)
-        arguments = model.to_batch(mapped), model.to_batch(full_maps, group_count=2)
-        return model.subtract_noise(mapped, model.apply_network(*arguments))
+        batch, batch_maps = model.to_batch(mapped), model.to_batch(full_maps, group_count=2)
+        residual = model.apply_network(batch, batch_maps)
+        if is_known and model.calibration.limits_residual:
+            sigma, ratio = jnp.split(batch_maps, 2, -1)
+            limited = limit_residual(batch, residual, MAX_SIGMA * sigma)
+            residual = jnp.where(ratio.any(-1, keepdims=True), residual, limited)
+        return model.subtract_noise(mapped, residual)
 
     return model.denoise_in_unit_range(denoise_mapped, image)
+
+
+def _denoise_shard(image: jax.Array, model: Model, maps: jax.Array | None) -> jax.Array:
+    return _denoise(image, model, maps, is_known=maps is not None)
 
 
 class BasisModel(Model):
@@ -78,11 +91,11 @@ class BasisModel(Model):
     def options(self) -> tuple[str, ...]:
         return ("stride", "blend", "variant", "sigma", "impulse")
 
-    def get_stride_thresholds(self, channels: int) -> tuple[float, ...]:
-        """Returns the thresholds of `StrideStatistic` for an image with this many channels."""
+    def build_stride_statistic(self, channels: int) -> StrideStatistic:
+        """Returns the default stride rule for an image with this many channels."""
         calibration = self.calibration
         for_gray = calibration.gray_stride_thresholds if channels == 1 else None
-        return for_gray or calibration.stride_thresholds
+        return StrideStatistic(for_gray or calibration.stride_thresholds, calibration.max_skewness)
 
     def __call__(
         self,
@@ -122,7 +135,7 @@ class BasisModel(Model):
             check_broadcastable(maps, "maps", shape)
             check_range(maps, "maps", 0, 1, "; see pdjax.noise_maps")
             maps = jnp.asarray(maps)
-        return map_batch_shards(_denoise, image, self, maps)
+        return map_batch_shards(_denoise_shard, image, self, maps)
 
     def estimate_noise(self, noisy: ArrayLike) -> jax.Array:
         """Is `pdjax.estimate_noise` for this model."""
@@ -136,10 +149,11 @@ class BasisModel(Model):
         cells, is_valid = (x[..., ::step, ::step, :] for x in (maps, jnp.atleast_3d(where)))
         return compute_smooth_level_histogram(cells, is_valid, kernel_sigma)
 
-    def compute_flat_maps(self, max_maps: ArrayLike) -> jax.Array:
-        """Returns the maps of Eq. 6's smoother pass, from the maximum of E's maps, (..., 2C)."""
-        sigma, ratio = jnp.split(jnp.asarray(max_maps), 2, -1)
-        return jnp.concatenate([(self.calibration.flat_sigma_gain * sigma).clip(max=1), ratio], -1)
+    def denoise_flat(self, image: jax.Array, max_maps: jax.Array) -> jax.Array:
+        """Runs the smoother pass of Eq. 6, given the maximum of E's maps, (..., 1, 1, 2C)."""
+        sigma, ratio = jnp.split(max_maps, 2, -1)
+        sigma = (self.calibration.flat_sigma_gain * sigma).clip(max=1)
+        return _denoise(image, self, jnp.concatenate([sigma, ratio], -1))
 
     def check_options(self, **options: Any) -> None:
         if options.get("stride", "auto") != "auto":
@@ -199,7 +213,8 @@ class _TileDenoiser(NamedTuple):
     known_maps: np.ndarray | None
 
     def __call__(self, image: jax.Array, maps: Any = None) -> jax.Array:
-        return _denoise(image, self.model, self.known_maps if maps is None else maps)
+        is_known = self.known_maps is not None
+        return _denoise(image, self.model, self.known_maps if is_known else maps, is_known=is_known)
 
-    def compute_flat_maps(self, max_maps: ArrayLike) -> jax.Array:
-        return self.model.compute_flat_maps(max_maps)
+    def denoise_flat(self, image: jax.Array, max_maps: jax.Array) -> jax.Array:
+        return self.model.denoise_flat(image, max_maps)

@@ -9,7 +9,7 @@ from flax import struct
 from pdjax.models.base import GUIDE_FACTOR
 from pdjax.ops.filters import upsample_nearest
 from pdjax.pixel_shuffle.histograms import compute_histogram_distances
-from pdjax.pixel_shuffle.lag_ratios import MAX_STRIDE, StrideStatistic
+from pdjax.pixel_shuffle.lag_ratios import MAX_STRIDE
 from pdjax.pixel_shuffle.sub_images import merge_sub_images, split_sub_images
 from pdjax.tiling.statistics import MapStatistic, Plan, SubImageStatistic
 
@@ -52,7 +52,7 @@ class NoiseMapGuide(MapStatistic):
 
 def plan_stride(model: Any, channels: int) -> Plan[int]:
     """Applies the default stride rule."""
-    return int((yield StrideStatistic(model.get_stride_thresholds(channels))))
+    return int((yield model.build_stride_statistic(channels)))
 
 
 def plan_map_statistics(model: Any, stride: int) -> Plan[NoiseMapStatistics]:
