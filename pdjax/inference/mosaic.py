@@ -12,6 +12,7 @@ from pdjax.inference.sensor_noise import estimate_sensor_noise
 from pdjax.inference.tiled_pass import ProgressCallback, restore_tile_means
 from pdjax.noise import mosaic_distribution
 from pdjax.ops import local_means
+from pdjax.ops.color import sum_channels
 from pdjax.ops.fusion import materialize
 from pdjax.ops.mosaic import DEMOSAIC_HALO, VarianceStabilizer, demosaic, remove_hot_photosites
 from pdjax.tiling.block_sampling import sample_stored_blocks
@@ -59,8 +60,8 @@ class _Sites(NamedTuple):
     def encode(self, signal: jax.Array, indices: jax.Array) -> jax.Array:
         """Inverts `decode`, and keeps the measured channels."""
         black_level = self.black_level[indices[..., 0]]
-        if black_level.shape[-1] == 1:
-            signal = (signal * self.mask[indices[..., 0]]).sum(-1, keepdims=True)
+        if black_level.shape[-1] < signal.shape[-1]:
+            signal = sum_channels(signal * self.mask[indices[..., 0]])
         return black_level + signal * (self.white_level - black_level)
 
 
@@ -104,7 +105,7 @@ def _finish_tile(
 ) -> jax.Array:
     correction = local_means.compute_mean_correction(cells, 0) * sites.mask[indices[..., 0]]
     if clean.shape[-1] == 1:
-        correction = correction.sum(-1, keepdims=True)
+        correction = sum_channels(correction)
     # Each 2 x 2 cell has one threshold, so that each colour of a Bayer pattern has all of them.
     height, width, _ = clean.shape
     dither = local_means.build_dither(height // 2, width // 2, jnp).repeat(2, 0).repeat(2, 1)

@@ -28,8 +28,13 @@ def _measure_blocks(
         a, b, c = (detail[:, i * lag : i * lag + length] for i in range(3))
         detail = (a - 2 * b + c).swapaxes(1, 2)
     inner = np.s_[:, lag:-lag, lag:-lag]
-    weights = mask[inner] / np.maximum(mask[inner].sum((1, 2), keepdims=True), 1)
-    means, variances = ((x * weights).sum((1, 2)) for x in (signal[inner], detail**2 / 36))
+    # With the channels first, NumPy's inner loops are long.
+    weights, *terms = (
+        np.ascontiguousarray(np.moveaxis(x, -1, 1))
+        for x in (mask[inner], signal[inner], detail**2 / 36)
+    )
+    counts = np.maximum(weights.sum((2, 3)), 1)
+    means, variances = ((x * weights).sum((2, 3)) / counts for x in terms)
     is_usable = ((signal >= 1).mean((1, 2)) < _MAX_CLIPPED_FRACTION) & (variances > 0)
     return means[is_usable].clip(0), variances[is_usable]
 

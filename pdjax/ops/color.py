@@ -26,6 +26,12 @@ def mix_channels(image: jax.Array, matrix: ArrayLike) -> jax.Array:
     return materialize(red + green + blue)
 
 
+def sum_channels(image: jax.Array) -> jax.Array:
+    """Sums (..., C) to (..., 1). On a CPU, XLA's reduction of a short axis is far slower."""
+    first, *rest = jnp.split(image, image.shape[-1], -1)
+    return sum(rest, first)
+
+
 def to_ycbcr(image: jax.Array) -> jax.Array:
     """Is `rgb_to_ycbcr` without validation. A gray image is returned unchanged."""
     return image if image.shape[-1] == 1 else mix_channels(image, RGB_TO_YCBCR)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from pdjax.ops.color import sum_channels
 from pdjax.ops.filters import correlate_1d, filter_separable
 from pdjax.ops.fusion import materialize
 
@@ -68,41 +69,46 @@ class VarianceStabilizer(struct.PyTreeNode):
         return sigmas * slope
 
 
-def compute_neighbour_means(values: jax.Array, mask: jax.Array) -> jax.Array:
-    """Returns each channel's weighted mean over 5 x 5 photosites, without the central one."""
-    center_weight = max(_WIDE_TAPS) ** 2
-    total, weight = (
-        filter_separable(x, _WIDE_TAPS, "reflect") - center_weight * x
-        for x in materialize((values * mask, mask))
-    )
-    return materialize(total / jnp.maximum(weight, 1e-3))
+def _sum_neighbours(values: jax.Array) -> jax.Array:
+    """Returns the weighted sum over 5 x 5 photosites, without the central one."""
+    values = materialize(values)
+    return filter_separable(values, _WIDE_TAPS, "reflect") - max(_WIDE_TAPS) ** 2 * values
+
+
+def _compute_neighbour_means(values: jax.Array, mask: jax.Array) -> jax.Array:
+    return materialize(_sum_neighbours(values * mask) / jnp.maximum(_sum_neighbours(mask), 1e-3))
 
 
 def _merge_channels(values: jax.Array, mask: jax.Array) -> jax.Array:
     """Averages the measured channels of each photosite, giving (H, W, 1)."""
-    return materialize((values * mask).sum(-1, keepdims=True) / mask.sum(-1, keepdims=True))
+    return materialize(sum_channels(values * mask) / sum_channels(mask))
 
 
 def remove_hot_photosites(
     signal: jax.Array, mask: jax.Array, stabilizer: VarianceStabilizer
 ) -> jax.Array:
-    """Replaces each photosite that is hot, or far below black, by the mean of its colour."""
-    means = compute_neighbour_means(signal, mask)
-    excess = signal - means
+    """Replaces each photosite that is hot, or far below black, by the mean of its colour.
+
+    `signal` may have one channel, which holds each photosite's own colour. So has the result.
+    """
+    means, mean_squares = (_compute_neighbour_means(x, mask) for x in (signal, signal**2))
+    if signal.shape[-1] == 1:
+        means, mean_squares = (_merge_channels(x, mask) for x in (means, mean_squares))
+        mask = jnp.ones_like(signal)
+    excess, sigmas = signal - means, stabilizer.to_sigmas(signal)
     deviation = _merge_channels(jnp.abs(excess), mask)
     neighbours = sum(correlate_1d(deviation, (0.25, 0, 0.25), a, "reflect") for a in (-3, -2))
-    is_significant = stabilizer.to_sigmas(signal) - stabilizer.to_sigmas(means) > _HOT_SIGMAS
-    is_hot = is_significant & (excess > _HOT_RATIO * neighbours)
-    is_hot &= excess**2 > _HOT_TEXTURE_RATIO**2 * (
-        compute_neighbour_means(signal**2, mask) - means**2
+    is_hot = (sigmas - stabilizer.to_sigmas(means) > _HOT_SIGMAS) & (
+        excess > _HOT_RATIO * neighbours
     )
-    is_dead = (stabilizer.to_sigmas(signal) < -_PEDESTAL) & (-excess > 2 * neighbours)
+    is_hot &= excess**2 > _HOT_TEXTURE_RATIO**2 * (mean_squares - means**2)
+    is_dead = (sigmas < -_PEDESTAL) & (-excess > 2 * neighbours)
     return materialize(jnp.where((is_hot | is_dead) & (mask > 0), means, signal))
 
 
 def demosaic(values: jax.Array, mask: jax.Array) -> jax.Array:
     """Interpolates the missing channels linearly, and keeps the measured values."""
-    means = compute_neighbour_means(values, mask)
+    means = _compute_neighbour_means(values, mask)
     total, weight = (filter_separable(x, _NEAR_TAPS, "reflect") for x in (values * mask, mask))
     interpolated = jnp.where(weight > 0, total / jnp.maximum(weight, 1), means)
     detail = _merge_channels(values - means, mask)
