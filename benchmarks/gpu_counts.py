@@ -4,7 +4,6 @@ They are no timings. It needs `jax[cuda13]`, whose compiler runs on any Linux ma
 """
 
 import collections
-import dataclasses
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -17,8 +16,6 @@ from jax.experimental import topologies
 from jax.sharding import SingleDeviceSharding
 
 import pdjax
-from pdjax.data.patch_sampler import Patches
-from pdjax.models.registry import initialize_variables
 from pdjax.training import recipes, step
 
 # From NVIDIA's specification of the H100 SXM.
@@ -43,8 +40,11 @@ _H100_PROPERTIES = {
 }
 # Autotuning needs a device.
 _COMPILER_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-_INSTRUCTION = re.compile(r"^ +(?:ROOT )?%(\S+) = (.+?) ([a-z][a-z-]*)\((.*?)\)(?:,|$)(.*)", re.M)
+_INSTRUCTION = re.compile(r"^ +(?:ROOT )?(%\S+) = (.+?) ([a-z][a-z-]*)\((.*?)\)(?:,|$)(.*)", re.M)
 _ARRAY_TYPE = re.compile(r"(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
+_NAME = re.compile(r"%[\w.-]+")
+# The last result of a library call is scratch memory, which is reserved and not moved.
+_WORKSPACE = re.compile(r", [su]8\[\d+\]\{0\}\)$")
 _FREE_OPCODES = frozenset(("parameter", "constant", "tuple", "get-tuple-element", "bitcast"))
 _COLLECTIVE = re.compile(r" (?:all-reduce|all-gather|reduce-scatter|all-to-all)(?:-start)?\(")
 _INFERENCE_SHAPE = (512, 512, 3)
@@ -68,17 +68,8 @@ def describe_devices(count: int) -> Sequence[Any]:
 def lower_train_step(name: str, device_count: int) -> Any:
     """Lowers one step of a recipe, with its settings for accelerators."""
     recipe = recipes.get_accelerator_recipe(name, device_count)
-    if recipe.precision == "auto":
-        recipe = dataclasses.replace(recipe, precision="bfloat16")
-    state = jax.eval_shape(
-        lambda key: step.initialize_train_state(recipe, initialize_variables(key, recipe.net)),
-        jax.random.key(0),
-    )
-    shape = device_count, recipe.batch // device_count
-    clean = jax.ShapeDtypeStruct((*shape, recipe.patch, recipe.patch, recipe.net.channels), "u2")
-    patches = Patches(clean, None, jax.ShapeDtypeStruct(shape, bool))
     train_step: Any = step.build_train_step(recipe, describe_devices(device_count))
-    return train_step.lower(state, patches, np.int32(recipe.steps))
+    return train_step.lower(*step.describe_step_inputs(recipe, device_count))
 
 
 def lower_inference(function: Callable[..., Any], model_name: str) -> Any:
@@ -106,15 +97,15 @@ def count_moved_bytes(hlo: str, header: str = "ENTRY") -> collections.Counter[st
     """
     start = hlo.index(f"\n{header} ")
     instructions = _INSTRUCTION.findall(hlo[start : hlo.index("\n}", start)])
-    sizes = {name: count_bytes(types) for name, types, *_ in instructions}
+    sizes = {name: count_bytes(_WORKSPACE.sub("", types)) for name, types, *_ in instructions}
     totals: collections.Counter[str] = collections.Counter()
     for name, _, opcode, operands, attributes in instructions:
-        if branches := re.search(r"branch_computations=\{(.*?)\}", attributes):
-            counts = (count_moved_bytes(hlo, branch) for branch in branches[1].split(", "))
+        if opcode == "conditional":
+            counts = (count_moved_bytes(hlo, branch) for branch in re.findall(_NAME, attributes))
             totals += max(counts, key=collections.Counter.total)
         elif opcode not in _FREE_OPCODES:
             source = re.search(r'op_name="([^"]*)"', attributes)
-            read = sum(sizes.get(operand, 0) for operand in re.findall(r"%([\w.-]+)", operands))
+            read = sum(sizes.get(operand, 0) for operand in re.findall(_NAME, operands))
             totals[f"{source[1] if source else opcode} {name}"] = sizes[name] + read
     return totals
 

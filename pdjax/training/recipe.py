@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal
 
-import jax
 import jax.numpy as jnp
 import yaml
 from pydantic import Field
@@ -75,10 +74,10 @@ class Recipe:
         """Returns the model that has `variables`."""
         return build_model(self.net, variables, self.calibration)
 
-    def resolve_dtype(self) -> Any:
-        """Returns the dtype of the arithmetic on the default backend."""
+    def resolve_dtype(self, platform: str) -> Any:
+        """Returns the dtype of the arithmetic on `platform`."""
         if self.precision == "auto":
-            return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+            return jnp.float32 if platform == "cpu" else jnp.bfloat16
         return jnp.dtype(self.precision)
 
     def apply_overrides(self, overrides: Iterable[str]) -> "Recipe":

@@ -15,6 +15,7 @@ from pdjax.errors import InputError
 from pdjax.models.backbones.base import DEVICE_AXIS, ForwardOptions
 from pdjax.models.configs import LossInputs
 from pdjax.models.experts import select_expert, stack_experts, store_expert
+from pdjax.models.registry import initialize_variables
 from pdjax.noise.distributions import Example, NoiseDistribution, build_example
 from pdjax.noise.sampling import select_index
 from pdjax.ops.fusion import materialize
@@ -52,6 +53,20 @@ def initialize_train_state(recipe: Recipe, variables: dict[str, Any]) -> TrainSt
 def create_train_state(recipe: Recipe, variables: dict[str, Any]) -> TrainState:
     """Is `initialize_train_state`, as NumPy arrays."""
     return jax.device_get(initialize_train_state(recipe, variables))
+
+
+def describe_step_inputs(recipe: Recipe, device_count: int) -> tuple[TrainState, Patches, Any]:
+    """Returns the shapes and dtypes of a step's arguments, with which it can be lowered."""
+    state = jax.eval_shape(
+        lambda key: initialize_train_state(recipe, initialize_variables(key, recipe.net)),
+        jax.random.key(0),
+    )
+    shape = device_count, recipe.batch // device_count
+    clean: Any = jax.ShapeDtypeStruct(
+        (*shape, recipe.patch, recipe.patch, recipe.net.channels), "u2"
+    )
+    is_paired: Any = jax.ShapeDtypeStruct(shape, bool)
+    return state, Patches(clean, None, is_paired), np.int32(recipe.steps)
 
 
 def select_devices(batch_size: int) -> Sequence[Any]:
@@ -152,11 +167,12 @@ def build_train_step(
     """Returns a function from (state, sharded patches, the run's step count) to (state, loss).
 
     It donates the state. The step count is an argument, so extending a run needs no compilation.
-    `platform` selects the way to generate examples; by default, it is that of `devices`.
+    `platform` selects the dtype and the use of loops; by default, it is that of `devices`.
     """
     optimizer = recipe.optimizer.build_transformation()
     expert_count = recipe.net.expert_count
-    forward_options = ForwardOptions(train=True, dtype=recipe.resolve_dtype())
+    platform = platform or devices[0].platform
+    forward_options = ForwardOptions(train=True, dtype=recipe.resolve_dtype(platform))
 
     def map_frozen(function: Callable[[jax.Array], jax.Array], params: Any) -> Any:
         return jax.tree.map_with_path(
@@ -169,9 +185,7 @@ def build_train_step(
         noise_keys, loss_keys = derive_example_keys(step_key, len(patches.clean))
         index = select_expert_index(recipe, state.step, patches.noisy is not None)
         component_index = index if expert_count > 1 else None
-        batch = generate_examples(
-            recipe.noise, noise_keys, patches, platform or devices[0].platform, component_index
-        )
+        batch = generate_examples(recipe.noise, noise_keys, patches, platform, component_index)
         stacked = state.variables, state.optimizer
         variables, optimizer_state = select_expert(stacked, expert_count, index)
 
@@ -187,7 +201,9 @@ def build_train_step(
         params = variables["params"]
         (loss, statistics), gradients = jax.value_and_grad(compute_loss, has_aux=True)(params)
         loss, gradients = jax.lax.pmean((loss, gradients), DEVICE_AXIS)
-        updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
+        # Without jit, Muon's loop for each matrix is unrolled. A GPU runs loops from the host.
+        with jax.disable_jit(platform != "cpu"):
+            updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
         learning_rate = recipe.optimizer.compute_learning_rate(state.step, step_count)
         params = optax.tree.add_scale(params, learning_rate, map_frozen(jnp.zeros_like, updates))
         updated = {**variables, **statistics, "params": params}, optimizer_state

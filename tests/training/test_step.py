@@ -7,7 +7,6 @@ import pytest
 
 import pdjax
 from pdjax.data.patch_sampler import Patches
-from pdjax.models.registry import initialize_variables
 from pdjax.noise.distributions import MixedNoise
 from pdjax.noise.mosaic_distribution import MosaicNoise
 from pdjax.noise.photo_distribution import PhotoNoise
@@ -15,8 +14,8 @@ from pdjax.serialization.model_files import flatten_arrays
 from pdjax.training.step import (
     build_train_step,
     create_train_state,
+    describe_step_inputs,
     generate_examples,
-    initialize_train_state,
     select_devices,
     select_expert_index,
 )
@@ -25,11 +24,8 @@ from tests.support import KEY, build_random_model, load_photograph, quantize
 
 def export_step(name, overrides, platform):
     recipe = pdjax.get_recipe(name, ["patch=32", "batch=2", *overrides])
-    variables = jax.eval_shape(lambda: initialize_variables(KEY, recipe.net))
-    state = jax.eval_shape(lambda v: initialize_train_state(recipe, v), variables)
-    patches = Patches(np.zeros((1, 2, 32, 32, 3), np.uint16), None, np.zeros((1, 2), bool))
     step = jax.jit(build_train_step(recipe, jax.devices()[:1], platform))
-    return jax.export.export(step, platforms=[platform])(state, patches, np.int32(9))
+    return jax.export.export(step, platforms=[platform])(*describe_step_inputs(recipe, 1))
 
 
 def run_steps(recipe, step_count, platform="cpu"):
@@ -53,6 +49,15 @@ def test_train_step_lowers_for_accelerators(name, platform):
     assert "stablehlo.convolution" in text
     assert "inlineable" not in text  # The fusion barrier is for CPUs only.
     assert "tensor<2x32x32x3xf32>" in text and "jit(generate_examples)/while" not in text
+
+
+def test_muon_has_loops_on_a_cpu_only():
+    settings = ["net.backbone={kind: dncnn, depth: 3, width: 4}"]
+    on_cpu, on_gpu = (
+        export_step("texture-control", settings, name).mlir_module() for name in ("cpu", "cuda")
+    )
+    assert "newton_schulz" in on_cpu and "newton_schulz" in on_gpu
+    assert on_cpu.count("stablehlo.while") > on_gpu.count("stablehlo.while") == 0
 
 
 @pytest.mark.slow
