@@ -21,6 +21,7 @@ _LOG = logging.getLogger(__name__)
 _CACHE_BYTES = 2**31
 # An image occurs once in each epoch for every this many pixels, up to a limit.
 _PIXELS_PER_REPEAT = 2**15
+_MAX_SKIP_WARNINGS = 10
 _MAX_REPEAT_COUNT = 128
 ImageGenerator = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -107,8 +108,12 @@ class ImageDataset(Source):
 
     def _skip_image(self, index: int, error: InputError) -> None:
         token = object()  # Of two threads that fail on one image, only the first logs it.
-        if self._skipped.setdefault(index, token) is token:
+        if self._skipped.setdefault(index, token) is not token:
+            return
+        if len(self._skipped) <= _MAX_SKIP_WARNINGS:
             _LOG.warning("skipping %s", error)
+        elif len(self._skipped) == _MAX_SKIP_WARNINGS + 1:
+            _LOG.warning("skipping more images of %s, which are not listed", self._title)
 
     def _check_not_empty(self) -> None:
         if not len(self):
