@@ -19,11 +19,11 @@ noisy = np.asarray(pdjax.add_camera_noise(jax.random.key(3), clean, shot=5e-3))
 noisy = np.rint(noisy * 255).astype(np.uint8)
 pyvips.Image.new_from_array(noisy).pngsave(HERE / "noisy.png")
 
-detail = np.s_[20:260, 120:330]
-pair = pyvips.Image.new_from_array(np.hstack([noisy[detail], pdjax.denoise(noisy)[detail]]))
+denoised, detail = pdjax.denoise(noisy), np.s_[20:260, 120:330]
+pair = pyvips.Image.new_from_array(np.hstack([noisy[detail], denoised[detail]]))
 pair.zoom(2, 2).pngsave(HERE.parent / "docs" / "before-after.png")
 
 face = np.s_[60:190, 165:285]
-variants = noisy, pdjax.denoise(noisy), pdjax.denoise(noisy, luma=0.6)
+variants = noisy, denoised, pdjax.denoise(noisy, luma=0.6)
 faces = pyvips.Image.new_from_array(np.hstack([image[face] for image in variants]))
 faces.zoom(2, 2).pngsave(HERE.parent / "docs" / "luma.png")

@@ -11,7 +11,12 @@ from numpy.typing import ArrayLike
 
 from pdjax.errors import InputError
 from pdjax.inference.function_denoiser import FunctionDenoiser
-from pdjax.inference.profiles import ColorsAndAlpha, convert_profile, estimate_shared_profile
+from pdjax.inference.profiles import (
+    ColorsAndAlpha,
+    convert_profile,
+    detect_unrelated_channels,
+    estimate_shared_profile,
+)
 from pdjax.inference.tile_functions import Strength
 from pdjax.inference.tiled_pass import ProgressCallback, run_tiled_pass
 from pdjax.inference.transparency import hide_transparent_pixels
@@ -101,17 +106,27 @@ class Denoiser:
             raise InputError(f"{self.name} has no noise profile; photo and photo-large do")
         return estimate_shared_profile(self.model, images, space)
 
+    def has_unrelated_channels(
+        self, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+    ) -> bool:
+        """Returns whether each colour channel of `images` has to be denoised alone."""
+        if not isinstance(self.model, TextureModel) or not self.model.separates_channels:
+            return False
+        is_needed = self.estimates_noise_profile and not self.is_disabled
+        return is_needed and detect_unrelated_channels(self.model, images, space)
+
     def __call__(self, image: ArrayLike) -> np.ndarray:
         result = arrays.validate_host_images(image, self.independent_channels).copy()
         for index in np.ndindex(result.shape[:-3]):
-            pixels = result[index]
-            if self.independent_channels:
-                for channel in range(pixels.shape[-1]):
-                    self.denoise_in_place(pixels[..., channel : channel + 1])
-                continue
-            colors = arrays.get_color_channels(pixels)
-            with hide_transparent_pixels(colors, arrays.get_alpha(pixels)) as is_hidden:
-                self.denoise_in_place(colors, is_hidden=is_hidden)
+            colors, alpha = result[index], None
+            if not self.independent_channels:
+                colors, alpha = arrays.get_color_channels(colors), arrays.get_alpha(colors)
+            is_separate = self.independent_channels or self.has_unrelated_channels(
+                [(colors, alpha)]
+            )
+            for group in np.split(colors, colors.shape[-1] if is_separate else 1, -1):
+                with hide_transparent_pixels(group, alpha) as is_hidden:
+                    self.denoise_in_place(group, is_hidden=is_hidden)
         return result.reshape(np.shape(image))
 
     def _convert_options(
@@ -164,15 +179,6 @@ class Denoiser:
         context = run_plan(self.model.plan_image(pixels.shape, **options), image)
         if context.is_identity:
             return False
-        if context.has_unrelated_channels:
-            channels = np.split(colors, colors.shape[-1], -1)
-            results = [
-                self.denoise_in_place(
-                    channel, None, region, lambda x: on_progress(x / len(channels)), None, is_hidden
-                )
-                for channel in channels
-            ]
-            return any(results)
         if value_range and value_range.offset and context.clipping is not None:
             context = context.replace(clipping=np.float32(0))  # Its minimum is no black level.
         strength = Strength(

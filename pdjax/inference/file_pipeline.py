@@ -1,7 +1,6 @@
 """Denoising of files, with reading and writing overlapped."""
 
 import dataclasses
-import functools
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 
@@ -16,7 +15,7 @@ from pdjax.image_io.reading import annotate_file_errors, open_image_file
 from pdjax.image_io.writing import check_format_limits, write_pages, write_raw
 from pdjax.inference.file_jobs import FileJob
 from pdjax.inference.file_settings import FileDenoisers, FileSettings
-from pdjax.inference.pages import StackProfiles, denoise_page
+from pdjax.inference.pages import StackMeasurements, denoise_page
 from pdjax.inference.raw_files import denoise_raw
 from pdjax.inference.tiled_pass import ProgressCallback
 from pdjax.tiling.tiles import WHOLE_IMAGE
@@ -97,7 +96,7 @@ class _FileTask:
 
     def _denoise_pages(self) -> Iterator[ImagePage]:
         pages, settings, denoiser = self._pages, self._settings, self._denoisers.for_images
-        profiles = StackProfiles(pages, denoiser)
+        stack = StackMeasurements(pages, denoiser)
         with annotate_file_errors(self._job.source):
             decoded = prefetch_map(pages.__getitem__, range(len(pages)), buffer_size=1)
             for index, page in enumerate(decoded):
@@ -113,10 +112,10 @@ class _FileTask:
                     self._comparison = before, output
                 self.result.has_noise |= denoise_page(
                     page,
+                    stack.list_measurements(page, index),
                     denoiser,
                     region,
                     lambda fraction: self._on_progress(fraction / len(pages)),
-                    functools.partial(profiles.get_shared_profile, page, index),
                 )
                 yield output
 

@@ -1,7 +1,7 @@
 """Denoising of the decoded pages of a file, with their colour spaces and extra channels."""
 
 import collections
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from pdjax.image_io.color_profiles import select_working_space
 from pdjax.image_io.image_page import ImagePage
 from pdjax.inference.denoiser import Denoiser
+from pdjax.inference.profiles import ColorsAndAlpha
 from pdjax.inference.tiled_pass import ProgressCallback
 from pdjax.inference.transparency import hide_transparent_pixels
 from pdjax.models.texture.noise_profile import NoiseProfile
@@ -19,32 +20,52 @@ from pdjax.tiling.tiles import Region
 _MAX_SAMPLED_PAGES = 16
 
 
-class _Measurement(NamedTuple):
-    """The channels of a page that are denoised together. Inks are inverted to resemble light."""
+class Measurement(NamedTuple):
+    """The channels of a page that are denoised together.
+
+    Attributes:
+        is_ink: they are inverted to resemble light.
+        is_color: the page's colour profile and alpha apply to them.
+        profile: their noise, if several pages share it.
+    """
 
     channels: slice
     is_ink: bool = False
-    uses_color_profile: bool = False
+    is_color: bool = True
+    profile: NoiseProfile | None = None
 
     def select_space(self, page: ImagePage) -> WorkingSpace | None:
-        return select_working_space(page) if self.uses_color_profile else None
+        return select_working_space(page) if self.is_color and not self.is_ink else None
+
+    def get_alpha(self, page: ImagePage) -> np.ndarray | None:
+        return page.alpha if self.is_color else None
+
+    def iterate_images(self, pages: Iterable[ImagePage]) -> Iterator[ColorsAndAlpha]:
+        for page in pages:
+            colors = page.pixels[..., self.channels]
+            light = get_full_scale(colors.dtype) - colors if self.is_ink else colors
+            yield light, self.get_alpha(page)
 
 
-def _has_independent_channels(page: ImagePage, denoiser: Denoiser) -> bool:
+def _list_declared_measurements(page: ImagePage, denoiser: Denoiser) -> list[Measurement]:
     is_declared = page.encoding.get("has_independent_channels") and page.extra_samples
-    return denoiser.independent_channels or bool(is_declared)
-
-
-def _list_measurements(page: ImagePage, denoiser: Denoiser) -> list[_Measurement]:
-    if _has_independent_channels(page, denoiser):
-        return [_Measurement(slice(i, i + 1)) for i in range(page.pixels.shape[-1])]
+    if denoiser.independent_channels or is_declared:
+        return [Measurement(slice(i, i + 1), is_color=False) for i in range(page.pixels.shape[-1])]
     if page.color_count == 4:  # C, M and Y resemble an RGB image, and K a gray one.
-        return [_Measurement(slice(0, 3), is_ink=True), _Measurement(slice(3, 4), is_ink=True)]
-    return [_Measurement(slice(0, page.color_count), uses_color_profile=True)]
+        return [Measurement(slice(0, 3), is_ink=True), Measurement(slice(3, 4), is_ink=True)]
+    return [Measurement(slice(0, page.color_count))]
 
 
-def _get_alpha(page: ImagePage, denoiser: Denoiser) -> np.ndarray | None:
-    return None if _has_independent_channels(page, denoiser) else page.alpha
+def _list_measurements(
+    first: ImagePage, pages: Iterable[ImagePage], denoiser: Denoiser
+) -> list[Measurement]:
+    """Groups the channels of `pages`, which are like `first`."""
+    measurements = _list_declared_measurements(first, denoiser)
+    if measurements == [rgb := Measurement(slice(0, 3))] and denoiser.has_unrelated_channels(
+        rgb.iterate_images(pages), rgb.select_space(first)
+    ):
+        return [Measurement(slice(i, i + 1)) for i in range(3)]
+    return measurements
 
 
 def _get_pixel_type(page: ImagePage) -> Hashable:
@@ -52,25 +73,8 @@ def _get_pixel_type(page: ImagePage) -> Hashable:
     return page.pixels.dtype, page.color_count, page.pixels.shape[-1]
 
 
-def _estimate_profile(
-    pages: Sequence[ImagePage], indices: Sequence[int], denoiser: Denoiser, measurement_index: int
-) -> NoiseProfile:
-    """Uses evenly spaced ones of the pages `indices` that have the first one's pixel type."""
-    first, count = pages[indices[0]], min(len(indices), _MAX_SAMPLED_PAGES)
-    measurement = _list_measurements(first, denoiser)[measurement_index]
-
-    def get_light_values(page: ImagePage) -> np.ndarray:
-        colors = page.pixels[..., measurement.channels]
-        return get_full_scale(colors.dtype) - colors if measurement.is_ink else colors
-
-    sampled = (pages[indices[i * len(indices) // count]] for i in range(count))
-    matching = (page for page in sampled if _get_pixel_type(page) == _get_pixel_type(first))
-    images = ((get_light_values(page), _get_alpha(page, denoiser)) for page in matching)
-    return denoiser.estimate_noise_profile(images, measurement.select_space(first))
-
-
-class StackProfiles:
-    """The noise profile of each channel of a file, shared over its slices and time points."""
+class StackMeasurements:
+    """The measurements of each channel of a file, shared over its slices and time points."""
 
     def __init__(self, pages: Sequence[ImagePage], denoiser: Denoiser) -> None:
         self._pages, self._denoiser = pages, denoiser
@@ -78,53 +82,58 @@ class StackProfiles:
         self._indices: dict[Hashable, list[int]] = collections.defaultdict(list)
         for index in range(len(pages)):
             self._indices[self._get_channel(index)].append(index)
-        self._profiles: dict[Hashable, NoiseProfile] = {}
-        self._pixel_types: dict[Hashable, Hashable] = {}
+        self._shared: dict[Hashable, tuple[Hashable, list[Measurement]]] = {}
 
-    def estimate_profile(self, page_index: int, measurement_index: int = 0) -> NoiseProfile:
-        """Returns the profile of the channel that a page belongs to."""
-        channel = self._get_channel(page_index)
-        if (key := (channel, measurement_index)) not in self._profiles:
-            arguments = self._pages, self._indices[channel], self._denoiser, measurement_index
-            self._profiles[key] = _estimate_profile(*arguments)
-        return self._profiles[key]
+    def _sample_pages(self, first: ImagePage, page_index: int) -> Iterator[ImagePage]:
+        """Yields evenly spaced pages of the channel and the pixel type of `first`."""
+        indices = self._indices[self._get_channel(page_index)]
+        count = min(len(indices), _MAX_SAMPLED_PAGES)
+        sampled = (self._pages[indices[i * len(indices) // count]] for i in range(count))
+        return (page for page in sampled if _get_pixel_type(page) == _get_pixel_type(first))
 
-    def get_shared_profile(
-        self, page: ImagePage, page_index: int, measurement_index: int
-    ) -> NoiseProfile | None:
-        """Returns None if `page` has to use its own estimate. Pages come in order."""
-        channel, pixel_type = self._get_channel(page_index), _get_pixel_type(page)
-        is_matching = self._pixel_types.setdefault(channel, pixel_type) == pixel_type
-        is_needed = self._denoiser.estimates_noise_profile and not self._denoiser.is_disabled
-        if is_matching and is_needed and len(self._indices[channel]) > 1:
-            return self.estimate_profile(page_index, measurement_index)
-        return None
+    def estimate_profile(
+        self, first: ImagePage, page_index: int, measurement: Measurement
+    ) -> NoiseProfile:
+        """Returns the profile of `measurement`, over the channel that begins with `first`."""
+        images = measurement.iterate_images(self._sample_pages(first, page_index))
+        return self._denoiser.estimate_noise_profile(images, measurement.select_space(first))
+
+    def list_measurements(self, page: ImagePage, page_index: int) -> list[Measurement]:
+        """Returns the measurements of `page`. Pages have to come in order."""
+        channel, denoiser = self._get_channel(page_index), self._denoiser
+        is_needed = denoiser.estimates_noise_profile and not denoiser.is_disabled
+        if is_needed and len(self._indices[channel]) > 1 and channel not in self._shared:
+            measurements = [
+                measurement._replace(profile=self.estimate_profile(page, page_index, measurement))
+                for measurement in _list_measurements(
+                    page, self._sample_pages(page, page_index), denoiser
+                )
+            ]
+            self._shared[channel] = _get_pixel_type(page), measurements
+        pixel_type, measurements = self._shared.get(channel, (None, []))
+        if pixel_type == _get_pixel_type(page):
+            return measurements
+        return _list_measurements(page, [page], denoiser)
 
 
 def estimate_file_profile(pages: Sequence[ImagePage], denoiser: Denoiser) -> NoiseProfile:
     """Estimates the profile of a file's first channel."""
-    return StackProfiles(pages, denoiser).estimate_profile(0)
+    measurement = _list_declared_measurements(first := pages[0], denoiser)[0]
+    return StackMeasurements(pages, denoiser).estimate_profile(first, 0, measurement)
 
 
 def denoise_page(
     page: ImagePage,
+    measurements: Sequence[Measurement],
     denoiser: Denoiser,
     region: Region,
     on_progress: ProgressCallback,
-    get_profile: Callable[[int], NoiseProfile | None],
 ) -> bool:
-    """Denoises `page` in place, and returns whether any noise was found.
-
-    `get_profile` maps the index of a group of channels to its shared profile, if it has one.
-    """
-    alpha, measurements, has_noise = (
-        _get_alpha(page, denoiser),
-        _list_measurements(page, denoiser),
-        False,
-    )
-    for index, measurement in enumerate(measurements):
+    """Denoises `page` in place, and returns whether any noise was found."""
+    alpha, has_noise = measurements[0].get_alpha(page), False
+    for measurement in measurements:
         colors = page.pixels[..., measurement.channels]
-        white, profile = get_full_scale(colors.dtype), get_profile(index)
+        white = get_full_scale(colors.dtype)
         with hide_transparent_pixels(colors, alpha) as is_hidden:
             if measurement.is_ink:
                 np.subtract(white, colors, out=colors)
@@ -133,7 +142,7 @@ def denoise_page(
                 measurement.select_space(page),
                 region,
                 lambda fraction: on_progress(fraction / len(measurements)),
-                profile,
+                measurement.profile,
                 is_hidden,
             )
             if measurement.is_ink:

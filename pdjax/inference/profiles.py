@@ -1,4 +1,4 @@
-"""One noise profile for several images, in the images' own units."""
+"""Estimates that several images share: the noise profile, and whether channels are colours."""
 
 from collections.abc import Iterable
 
@@ -29,10 +29,10 @@ def _sample_visible_blocks(colors: np.ndarray, alpha: np.ndarray | None) -> np.n
         return sample_stored_blocks(colors, is_hidden)
 
 
-def estimate_shared_profile(
-    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
-) -> NoiseProfile:
-    """Estimates one profile from the visible pixels of all `images`."""
+def _sample_images(
+    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None
+) -> tuple[HostImage, np.ndarray]:
+    """Returns the arguments of `run_plan` for blocks of the visible pixels of all `images`."""
     blocks = np.concatenate([_sample_visible_blocks(*image) for image in images])
     blocks = blocks[:: -(-len(blocks) // MAX_BLOCK_COUNT)]
     rows = blocks.reshape(len(blocks), -1, blocks.shape[-1])
@@ -40,5 +40,21 @@ def estimate_shared_profile(
     model.check_channels(blocks.shape[-1])
     value_range = select_value_range(rows, model.rescales_overshoot)
     image = HostImage(rows, space=space, value_range=value_range)
-    profile, _ = run_plan(plan_noise_estimate(model), image, image.convert_pixels(blocks))
-    return convert_profile(profile, value_range.invert()) if value_range else profile
+    return image, image.convert_pixels(blocks)
+
+
+def estimate_shared_profile(
+    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+) -> NoiseProfile:
+    """Estimates one profile, in the images' own units."""
+    image, blocks = _sample_images(model, images, space)
+    profile, _ = run_plan(plan_noise_estimate(model), image, blocks)
+    return convert_profile(profile, image.value_range.invert()) if image.value_range else profile
+
+
+def detect_unrelated_channels(
+    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+) -> bool:
+    """Returns whether `images` are composites of three unrelated measurements."""
+    image, blocks = _sample_images(model, images, space)
+    return blocks.shape[-1] == 3 and run_plan(model.plan_channel_separation(), image, blocks)

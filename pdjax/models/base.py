@@ -29,7 +29,6 @@ class ImageContext(struct.PyTreeNode, kw_only=True):
         halo: the context in pixels that a tile needs on each side.
         size_multiple: divides the origin and the size of each tile.
         is_identity: whether the model leaves this image unchanged.
-        has_unrelated_channels: whether each channel needs a plan and a pass of its own instead.
         guide: a pytree of arrays at 1 / GUIDE_FACTOR of the resolution. Each tile receives its own
             window of them.
         clipping: None, or local means are conserved. It is then the probability that values of 0
@@ -39,7 +38,6 @@ class ImageContext(struct.PyTreeNode, kw_only=True):
     halo: int = struct.field(pytree_node=False)
     size_multiple: int = struct.field(pytree_node=False)
     is_identity: bool = struct.field(pytree_node=False, default=False)
-    has_unrelated_channels: bool = struct.field(pytree_node=False, default=False)
     guide: Any = None
     clipping: Any = None
 

@@ -4,11 +4,12 @@ Each function accepts any pytree whose paths contain the parameter paths, such a
 optimizer state. With one expert, there is no such axis.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from pdjax.ops.fusion import Tree
@@ -43,6 +44,11 @@ def store_expert(stacked: Any, expert_count: int, index: ArrayLike, tree: Tree) 
     if expert_count == 1:
         return tree
     return _map_expert_leaves(lambda leaf, old: old.at[index].set(leaf), tree, stacked)
+
+
+def average_over_experts(values: Sequence[float], weights: Any) -> Any:
+    """Reduces `weights`, (..., K), to the mean of `values`, which repeat if they are fewer."""
+    return (weights * np.resize(np.float32(values), weights.shape[-1])).sum(-1)
 
 
 def blend_experts(

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+from pydantic import PositiveFloat
 
 from pdjax.noise import editing, film
 from pdjax.noise.camera.lens import simulate_lens, zoom_image
@@ -22,7 +23,6 @@ from pdjax.ops.fusion import run_branch, select_tree
 
 ImagePair = tuple[jax.Array, jax.Array]
 _AWGN_SIGMA_RANGE = (2 / 255, 52 / 255)
-_AWGN_SIGMA_EXPONENT = 1.2
 _SHOT_FRACTION_RANGE, _SHOT_PROBABILITY = (0.3, 0.98), 0.15
 _SCENE_ZOOM_RANGE = (1, 3)
 _OUTPUT_ZOOM_RANGE = (1, 2)
@@ -42,9 +42,11 @@ def _zoom_at_random(
     )
 
 
-def _add_white_noise(key: jax.Array, sampler: ScalarSampler, clean: jax.Array) -> jax.Array:
+def _add_white_noise(
+    key: jax.Array, sampler: ScalarSampler, clean: jax.Array, exponent: float
+) -> jax.Array:
     low, high = _AWGN_SIGMA_RANGE
-    sigma = low + (high - low) * sampler.sample_uniform() ** _AWGN_SIGMA_EXPONENT
+    sigma = low + (high - low) * sampler.sample_uniform() ** exponent
     shot_fraction = sampler.sample_or_zero(_SHOT_FRACTION_RANGE, _SHOT_PROBABILITY)
     return add_awgn(key, clean, sigma * jnp.sqrt(1 + shot_fraction * (clean - 1)))
 
@@ -72,6 +74,7 @@ class PhotoNoise(NoiseMixture):
         halftone_probability: that the scene is a halftone print.
         enlargement_probability: that a noisy photograph is enlarged two or three times.
         frame_probability: of a constant frame or a saturated area.
+        awgn_level_exponent: applied to a uniform sample, so a larger one favours weak white noise.
     """
 
     kind: ClassVar[str] = "camera"
@@ -92,6 +95,7 @@ class PhotoNoise(NoiseMixture):
     halftone_probability: Probability = 0
     enlargement_probability: Probability = 0
     frame_probability: Probability = 0
+    awgn_level_exponent: PositiveFloat = 1.2
 
     @property
     def component_probabilities(self) -> tuple[ArrayLike, ...]:
@@ -181,7 +185,7 @@ class PhotoNoise(NoiseMixture):
         )
         branches = (
             lambda: (scene, scene),
-            lambda: (_add_white_noise(key, sampler, scene), scene),
+            lambda: (_add_white_noise(key, sampler, scene, self.awgn_level_exponent), scene),
             lambda: (film.add_film_grain(key, sampler, scene), scene),
         )
         # A batch of one component has an unbatched `is_camera`, so vmap keeps this conditional.

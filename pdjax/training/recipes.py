@@ -29,20 +29,22 @@ from pdjax.pixel_shuffle.training_distribution import PixelShuffleNoise
 from pdjax.training.optimizer import Optimizer
 from pdjax.training.recipe import Recipe
 
+_SENSOR_ESTIMATOR = LearnedNoiseEstimator(48, expert_count=3, ignores_constant_blocks=True)
 _PHOTO_NET = TextureNet(
     UNet((32, 64, 96), (1, 1, 2)),
     shared_gate=True,
-    estimator=LearnedNoiseEstimator(pattern_width=48, expert_count=3, ignores_constant_blocks=True),
+    estimator=replace(_SENSOR_ESTIMATOR, corrects_levels=True),
     coarse_backbone=UNet((32, 48), (1, 1)),
 )
 _PHOTO_CALIBRATION = TextureCalibration(
     halo=24,
     coarse_halo=16,
-    logit_ramp=(-1.2, 1.5),
+    logit_ramp=(-1.6, 0.6),
     margin_start_level=5.5,
     margin_slope=12,
     max_margin=5.5,
     margin_factor_by_expert=(1, 0.35, 0.2),
+    level_gain_by_expert=(1.08, 1, 1),
     expert_ramp=(0.42, 0.58),
     clipping_by_expert=(1, 1, 0),
     min_color_correlation_by_expert=(0, 0.35, 0.35),
@@ -90,18 +92,26 @@ _PHOTO_LARGE = replace(
     optimizer=replace(_PHOTO.optimizer, learning_rate=1.5e-3),
 )
 # The second stage of `photo`. Gray is about as frequent as among the clean examples, so that it is
-# no evidence for either class.
+# no evidence for either class. Weak noise is frequent, since only it can be confused with texture.
 _PHOTO_CLASSIFIER = replace(
     _PHOTO,
     objective=ClassifierObjective(),
-    noise=replace(_PHOTO_NOISE, gray_probability=0.3, editing_probability=0.25),
-    steps=1000,
-    patch=320,
+    noise=replace(
+        _PHOTO_NOISE,
+        awgn_probability=0.28,
+        awgn_level_exponent=2.4,
+        measurement_probability=0.27,
+        gray_probability=0.3,
+        editing_probability=0.35,
+    ),
+    steps=4000,
+    patch=256,
     optimizer=Optimizer(learning_rate=1e-3, warmup=20, decay_fraction=0.9),
 )
 # Raw data always has noise, and its means are restored in linear units, outside the model.
 _SENSOR = replace(
     _PHOTO,
+    net=replace(_PHOTO_NET, estimator=_SENSOR_ESTIMATOR),
     objective=replace(_PHOTO.objective, log_loss_floor=3e-7),
     calibration=TextureCalibration(halo=24, coarse_halo=16, reads_mosaics=True),
     noise=MosaicNoise(),

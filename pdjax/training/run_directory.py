@@ -48,13 +48,15 @@ def _compute_digest(model: Model | None) -> str:
 
 
 def _adapt_initial_variables(init: Model, recipe: Recipe, key: jax.Array) -> dict[str, Any]:
-    """Copies a model without experts to each expert of `recipe`, and adds a random router."""
-    if init.net.expert_count > 1 or recipe.net.expert_count == 1:
-        return init.variables
+    """Copies a model without experts to each expert, and adds the classifier heads it lacks."""
+    variables = init.variables
+    if init.net.expert_count == 1:
+        variables = stack_experts(variables, recipe.net.expert_count)
+    if init.net == recipe.net or "classifier" not in variables["params"].get("estimator", {}):
+        return variables
     random = flatten_arrays(initialize_variables(key, recipe.net))
-    router = {path: array for path, array in random.items() if "/router" in path}
-    arrays = flatten_arrays(stack_experts(init.variables, recipe.net.expert_count))
-    return traverse_util.unflatten_dict(arrays | router, sep="/")
+    heads = {path: array for path, array in random.items() if "/classifier/" in path}
+    return traverse_util.unflatten_dict(heads | flatten_arrays(variables), sep="/")
 
 
 def _export_state(state: TrainState) -> dict[str, Any]:

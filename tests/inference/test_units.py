@@ -9,6 +9,7 @@ from tests.support import add_white_noise, compute_gain, load_photograph
 
 CLEAN = 20 + 500 * np.float64(load_photograph(128, 128)[..., 1])
 COUNTS = 4 * np.random.default_rng(0).poisson(CLEAN / 4)
+NEGATIVE = np.float32(CLEAN + np.random.default_rng(0).normal(0, 20, CLEAN.shape)) - 1000
 
 
 @pytest.mark.parametrize(
@@ -39,20 +40,17 @@ def test_noise_free_values_in_any_units_keep_all_bits():
 
 
 def test_sigma_and_profile_are_in_the_images_units():
-    noisy = np.float32(CLEAN + np.random.default_rng(0).normal(0, 20, CLEAN.shape)) - 1000
-    profile = pdjax.estimate_noise_profile(noisy)
+    profile = pdjax.estimate_noise_profile(NEGATIVE)
     assert profile.compute_sigmas()[3:7, 0].mean() == pytest.approx(20, rel=0.15)
-    blind = pdjax.denoise(noisy)
-    np.testing.assert_allclose(pdjax.denoise(noisy, noise_profile=profile), blind, atol=0.5)
-    true, high = (pdjax.denoise(noisy, sigma=sigma) + 1000 for sigma in (20, 70))
+    blind = pdjax.denoise(NEGATIVE)
+    np.testing.assert_allclose(pdjax.denoise(NEGATIVE, noise_profile=profile), blind, atol=0.5)
+    true, high = (pdjax.denoise(NEGATIVE, sigma=sigma) + 1000 for sigma in (20, 70))
     assert compute_gain(true, high, CLEAN) > 2
     assert compute_gain(true, blind + 1000, CLEAN) > -0.2
 
 
-@pytest.mark.xfail(strict=True, reason="the expert for measured data still removes most of it")
 def test_understated_sigma_leaves_noise():
-    noisy = np.float32(CLEAN + np.random.default_rng(0).normal(0, 20, CLEAN.shape)) - 1000
-    low, true = (pdjax.denoise(noisy, sigma=sigma) + 1000 for sigma in (5, 20))
+    low, true = (pdjax.denoise(NEGATIVE, sigma=sigma) + 1000 for sigma in (5, 20))
     assert compute_gain(true, low, CLEAN) > 2
 
 

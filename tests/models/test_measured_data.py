@@ -132,7 +132,6 @@ def test_halftone_dots_are_content():
     assert compute_gain(pdjax.denoise(noisy), noisy, clean) >= -0.5
 
 
-@UNDERTRAINED
 @pytest.mark.parametrize("factor", [2, 3])
 def test_enlarged_noise_is_removed_like_the_original(real_crops, factor):
     def enlarge_image(image):
@@ -160,3 +159,24 @@ def test_only_unrelated_channels_are_denoised_separately():
 
     assert is_separated(np.dstack([GRAY, GRAY.T[::-1], GRAY[::-1]]))
     assert not is_separated(255 * load_photograph(SIZE, SIZE))
+
+
+def test_unrelated_channels_of_a_stack_are_denoised_separately(cli):
+    clean = np.dstack([GRAY, GRAY.T[::-1], GRAY[::-1]])
+    noisy = to_uint8(clean + 10 * sample_normal(2, *clean.shape))
+    tifffile.imwrite("stack.tif", noisy, photometric="rgb")
+    assert cli("denoise", "stack.tif", "-o", "default.tif").status == 0
+    assert cli("denoise", "stack.tif", "-o", "separate.tif", "--independent-channels").status == 0
+    np.testing.assert_array_equal(
+        result := tifffile.imread("default.tif"), tifffile.imread("separate.tif")
+    )
+    assert compute_gain(result, noisy, clean) > 2
+
+
+def test_weak_white_noise_on_gray_photographs_is_not_overestimated(shared):
+    paths, gains = sorted((shared / "data/clean/bsd68").iterdir())[1::4], []
+    for path in paths:
+        clean = read_colors(path)[:SIZE, :SIZE, 0]
+        noisy = to_uint8(clean + 4 * sample_normal(*clean.shape))
+        gains.append(compute_gain(pdjax.denoise(noisy), noisy, clean))
+    assert np.mean(gains) > 2

@@ -3,6 +3,7 @@
 The expected output of `texture` in format 1 omits that release's replacement of isolated pixels.
 """
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from etils import epath
 
 import pdjax
 from pdjax.serialization.checkpoints import read_checkpoint
+from pdjax.training.run_directory import RunDirectory
 
 SAVED = Path(__file__).parents[1] / "format1"
 SAVED_2 = SAVED.with_name("format2")
@@ -64,3 +66,18 @@ def test_format_2_run_resumes_with_its_objective(cli):
     assert "resuming run from step 1" in cli("train", "--out=run", "--steps=2").err
     objective = read_checkpoint(epath.Path("run")).recipe["objective"]
     assert objective == {"kind": "residual-loss", "log_loss_floor": 1e-4, "texture": 0.5}
+
+
+def test_format_2_model_initializes_experts_and_new_heads(tmp_path):
+    old = pdjax.load(SAVED_2 / "photo.safetensors")
+    estimator = old.net.estimator.clone(expert_count=3, corrects_levels=True)
+    recipe = dataclasses.replace(pdjax.get_recipe("photo"), net=old.net.clone(estimator=estimator))
+    state = RunDirectory(tmp_path).create_initial_state(recipe, [], old)
+    noisy = np.load(SAVED_2 / "expected.npz")["noisy"]
+    before, after = (
+        pdjax.estimate_noise_profile(noisy, model).levels
+        for model in (old, recipe.build_model(state.variables))
+    )
+    np.testing.assert_allclose(after, before, atol=1e-6)
+    kernels = [x["params"]["backbone"]["head"]["kernel"] for x in (state.variables, old.variables)]
+    np.testing.assert_array_equal(kernels[0], np.stack([kernels[1]] * 3))

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from pdjax.models.backbones.base import OptionalWidth
 from pdjax.models.texture import noise_profile as profiles
@@ -52,11 +53,19 @@ class BlockNoiseEstimates(NamedTuple):
 
 
 class ImageEstimates(NamedTuple):
-    """For N images: the logit of noise, `NoiseProfile.variation`, and the logits of K experts."""
+    """Estimates for N whole images.
+
+    Attributes:
+        noise_logit: (N,).
+        variation: as in `NoiseProfile`, (N,).
+        expert_logits: (N, K).
+        log_level_offsets: added to the pooled log levels; they broadcast to (N, 1, LEVEL_COUNT).
+    """
 
     noise_logit: jax.Array
     variation: jax.Array
     expert_logits: jax.Array
+    log_level_offsets: ArrayLike = 0
 
 
 class Conditioning(NamedTuple):

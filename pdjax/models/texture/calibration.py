@@ -38,6 +38,7 @@ class TextureCalibration(Calibration):
             a logit margin that grows with the log of the level. The training cost of denoising a
             clean image saturates there, and the damage does not.
         margin_factor_by_expert: scales that margin. Texture resembles some kinds of noise more.
+        level_gain_by_expert: scales the levels. Real photographs score higher above 1.
         rounding_ramp: the levels between which noise becomes distinct from 8-bit rounding.
         local_gain_precision: of the prior that the noise has the profile's level everywhere.
         expert_ramp: the probabilities at which an expert starts to contribute, and does alone.
@@ -60,6 +61,7 @@ class TextureCalibration(Calibration):
     margin_slope: NonNegativeFloat = 0
     max_margin: NonNegativeFloat = 0
     margin_factor_by_expert: Annotated[tuple[Probability, ...], Field(min_length=1)] = (1,)
+    level_gain_by_expert: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1,)
     rounding_ramp: Interval = (0.45, 0.75)
     local_gain_precision: PositiveFloat = 50
     expert_ramp: Interval = (0.25, 0.75)

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 
 from pdjax.models.texture import noise_profile as profiles
 from pdjax.models.texture.block_estimator import (
+    MIN_ACTIVITY_WEIGHT,
     BlockNoiseEstimates,
+    ImageEstimates,
     NoiseEstimator,
     pool_block_estimates,
 )
@@ -25,6 +27,7 @@ _ROUNDING_LOG_LEVEL = math.log(profiles.LEVEL_FLOOR) - profiles.LOG_TYPICAL_LEVE
 _UNIT_COST_LEVEL, _COST_EXPONENT, _COST_RANGE = 3.2 / 255, 3.5, (0.06, 4)
 _CLASSIFICATION_LOSS_WEIGHT = 3
 _ROUTING_LOSS_WEIGHT = 2
+_OFFSET_LOSS_WEIGHT = 10
 
 
 class EstimatedExamples(NamedTuple):
@@ -58,14 +61,18 @@ def _exceeds_rounding_noise(log_levels: jax.Array) -> jax.Array:
     return log_levels[..., profiles.FINE_BANDS].mean((-2, -1)) >= _ROUNDING_LOG_LEVEL
 
 
-def _compute_true_variation(
-    estimates: BlockNoiseEstimates, true_log_levels: jax.Array
+def _compute_pooled_loss(
+    estimates: BlockNoiseEstimates, image: ImageEstimates, true_log_levels: jax.Array
 ) -> jax.Array:
-    """Returns the RMS log factor, (N,), by which blocks' true levels exceed the pooled ones."""
+    """Returns the loss, (N,), of the variation and the offsets, which describe the pooled error."""
     pooled = pool_block_estimates(estimates)
     expected = profiles.interpolate_by_brightness(pooled, estimates.brightness)
-    excess = (true_log_levels - expected)[..., profiles.FINE_BANDS]
-    return jax.lax.stop_gradient(jnp.sqrt((nn.relu(excess.mean(-1)) ** 2).mean(-1)))
+    excess = jax.lax.stop_gradient(true_log_levels - expected)
+    variance = (nn.relu(excess[..., profiles.FINE_BANDS].mean(-1)) ** 2).mean(-1)
+    weights = jax.lax.stop_gradient(estimates.activity)[..., None] + MIN_ACTIVITY_WEIGHT
+    errors = (weights * (excess - image.log_level_offsets)).sum(-2) / weights.sum(-2)
+    variation_loss = VARIATION_SCALE * (image.variation - jnp.sqrt(variance)) ** 2
+    return variation_loss + _OFFSET_LOSS_WEIGHT * jnp.abs(errors).mean(-1)
 
 
 def compute_estimator_loss(
@@ -74,14 +81,13 @@ def compute_estimator_loss(
     """Returns the scalar loss for examples whose noise is that of the expert `expert_index`."""
     noisy, true_log_levels, clean = examples
     is_noisy = _exceeds_rounding_noise(true_log_levels)
-    logit, variation, expert_logits = estimator.classify_images(noisy)
+    image, clean_image = estimator.classify_images(noisy), estimator.classify_images(clean)
     # The levels are trained on noisy images only: they are conditional on there being noise.
     regression = _compute_level_loss(noisy, true_log_levels)
-    variation_error = variation - _compute_true_variation(noisy, true_log_levels)
-    regression += VARIATION_SCALE * variation_error**2
-    regression -= _ROUTING_LOSS_WEIGHT * nn.log_softmax(expert_logits)[:, expert_index]
-    rms_level = jax.lax.stop_gradient(compute_rms_level(clean))
+    regression += _compute_pooled_loss(noisy, image, true_log_levels)
+    regression -= _ROUTING_LOSS_WEIGHT * nn.log_softmax(image.expert_logits)[:, expert_index]
+    rms_level = jax.lax.stop_gradient(compute_rms_level(clean, clean_image))
     cost = ((rms_level / _UNIT_COST_LEVEL) ** _COST_EXPONENT).clip(*_COST_RANGE)
-    classification = nn.softplus(jnp.where(is_noisy, -logit, logit))
-    classification += cost * nn.softplus(estimator.classify_images(clean).noise_logit)
+    classification = nn.softplus(jnp.where(is_noisy, -1, 1) * image.noise_logit)
+    classification += cost * nn.softplus(clean_image.noise_logit)
     return (is_noisy * regression + _CLASSIFICATION_LOSS_WEIGHT * classification).mean()

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from pdjax.errors import InputError
 from pdjax.models.base import GUIDE_FACTOR, ImageContext, Model
 from pdjax.models.configs import Calibration, Network, Objective
-from pdjax.models.experts import blend_experts
+from pdjax.models.experts import average_over_experts, blend_experts
 from pdjax.models.texture import statistics
 from pdjax.models.texture.calibration import TextureCalibration
 from pdjax.models.texture.local_gain import interpolate_log_gain
@@ -50,6 +50,11 @@ class TextureModel(Model):
     def reads_mosaics(self) -> bool:
         return self.calibration.reads_mosaics
 
+    @property
+    def separates_channels(self) -> bool:
+        """Whether `plan_channel_separation` can be true."""
+        return any(self.calibration.min_color_correlation_by_expert)
+
     def __call__(self, noisy: ArrayLike, *, texture: ArrayLike = 1.0) -> jax.Array:
         """Denoises (..., H, W, C), removing the fraction `texture` (c) of luma texture noise."""
         image = self.validate_input(noisy)
@@ -65,7 +70,7 @@ class TextureModel(Model):
             raise InputError("sigma and noise_profile cannot be combined")
 
     def plan_image(self, shape: tuple[int, ...], **options: Any) -> Plan[TextureContext]:
-        net, profile, guide, is_composite = self.net, None, Guide(), False
+        net, profile, guide = self.net, None, Guide()
         backbones = [backbone for backbone in (net.backbone, net.siamese) if backbone]
         halo = max(map(self.calibration.get_halo, backbones))
         multiples = [backbone.size_multiple for backbone in backbones]
@@ -83,25 +88,26 @@ class TextureModel(Model):
             if "sigma" in options:
                 profile = jax.device_get(profile.with_sigma(options["sigma"]))
                 deviations = np.zeros_like(deviations)
-            if shape[-1] == 3 and profile.has_noise and "noise_profile" not in options:
-                threshold = self._average_experts(
-                    self.calibration.min_color_correlation_by_expert, profile
-                )
-                is_composite = bool(
-                    threshold and (yield statistics.ChannelCorrelation()) < threshold
-                )
-            if profile.has_noise and net.uses_guide and not is_composite:
+            if profile.has_noise and net.uses_guide:
                 guide = yield from self._plan_guide(shape, profile, deviations)
         return TextureContext(
             halo=halo,
             size_multiple=math.lcm(*multiples),
             is_identity=profile is not None and not profile.has_noise,
-            has_unrelated_channels=is_composite,
             guide=guide,
             clipping=self._average_experts(self.calibration.clipping_by_expert, profile),
             noise_profile=profile,
             texture=np.float32(options.get("texture", 1)),
         )
+
+    def plan_channel_separation(self) -> Plan[bool]:
+        """Decides whether three channels are unrelated measurements, and not colours."""
+        thresholds = self.calibration.min_color_correlation_by_expert
+        correlation = yield statistics.ChannelCorrelation()
+        if correlation >= max(thresholds):
+            return False
+        profile, _ = yield from statistics.plan_noise_estimate(self)
+        return profile.has_noise and bool(correlation < self._average_experts(thresholds, profile))
 
     def _plan_guide(
         self, shape: tuple[int, ...], profile: NoiseProfile, deviations: np.ndarray
@@ -123,12 +129,11 @@ class TextureModel(Model):
 
     def _average_experts(self, values: tuple[float, ...], profile: NoiseProfile | None) -> Any:
         """Averages any `values` of the experts, for one profile or for each of a batch."""
-        by_expert = np.array(values, np.float32)
-        if not by_expert.size:
+        if not values:
             return None
         if profile is None or profile.expert_weights is None:
-            return by_expert.max()
-        return (profile.expert_weights * np.resize(by_expert, self.net.expert_count)).sum(-1)
+            return np.float32(max(values))
+        return average_over_experts(values, profile.expert_weights)
 
     def denoise_tile(self, tile: jax.Array, context: TextureContext) -> jax.Array:
         if context.noise_profile is None:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from pydantic import Field
 
 from pdjax.models.base import GUIDE_FACTOR
+from pdjax.models.experts import average_over_experts
 from pdjax.models.texture import block_estimator
 from pdjax.models.texture import noise_profile as profiles
 from pdjax.models.texture.block_estimator import (
@@ -48,9 +49,14 @@ def _apply_ramp(x: jax.Array, interval: Interval) -> jax.Array:
     return ((x - low) / max(high - low, 1e-9)).clip(0, 1)
 
 
-def compute_rms_level(estimates: BlockNoiseEstimates) -> jax.Array:
+def _pool_levels(estimates: BlockNoiseEstimates, image: ImageEstimates) -> jax.Array:
+    pooled = block_estimator.pool_block_estimates(estimates)
+    return profiles.from_log_levels(pooled + image.log_level_offsets)
+
+
+def compute_rms_level(estimates: BlockNoiseEstimates, image: ImageEstimates) -> jax.Array:
     """Returns the RMS of the pooled levels at the brightnesses of each image's blocks, (N,)."""
-    levels = profiles.from_log_levels(block_estimator.pool_block_estimates(estimates))
+    levels = _pool_levels(estimates, image)
     variances = jnp.square(profiles.interpolate_by_brightness(levels, estimates.brightness)).sum(-1)
     weights = estimates.weight * (estimates.activity + block_estimator.MIN_ACTIVITY_WEIGHT)
     return safe_sqrt(jnp.average(variances, -1, weights))
@@ -60,6 +66,7 @@ class _ImageClassifier(nn.Module):
     """Pools the blocks of each image by attention."""
 
     expert_count: int
+    corrects_levels: bool
 
     @nn.compact
     def __call__(self, estimates: BlockNoiseEstimates) -> ImageEstimates:
@@ -78,17 +85,20 @@ class _ImageClassifier(nn.Module):
         values = nn.gelu(nn.Dense(_WIDTH, name="values")(x))
         values = values.reshape(*weights.shape, _WIDTH // _ATTENTION_HEAD_COUNT)
         summary = (values * (weights / weights.sum(1, keepdims=True))[..., None]).sum(1)
-        hidden = nn.gelu(nn.Dense(_WIDTH, name="hidden")(summary.reshape(-1, _WIDTH)))
-        outputs = nn.Dense(2, kernel_init=nn.initializers.zeros, name="head")(hidden)
+
+        def apply_head(count: int, hidden_name: str, name: str) -> jax.Array:
+            hidden = nn.gelu(nn.Dense(_WIDTH, name=hidden_name)(summary.reshape(-1, _WIDTH)))
+            return nn.Dense(count, kernel_init=nn.initializers.zeros, name=name)(hidden)
+
+        outputs = apply_head(2, "hidden", "head")
         expert_logits = jnp.zeros_like(outputs[:, :1])
         if self.expert_count > 1:
-            router = nn.gelu(nn.Dense(_WIDTH, name="router")(summary.reshape(-1, _WIDTH)))
-            head = nn.Dense(
-                self.expert_count, kernel_init=nn.initializers.zeros, name="router_head"
-            )
-            expert_logits = 4 * head(router)
+            expert_logits = 4 * apply_head(self.expert_count, "router", "router_head")
         variation = nn.softplus(outputs[:, 1]) / VARIATION_SCALE
-        return ImageEstimates(2 * outputs[:, 0], variation, expert_logits)
+        offsets = (
+            apply_head(LEVEL_COUNT, "levels", "levels_head")[:, None] if self.corrects_levels else 0
+        )
+        return ImageEstimates(2 * outputs[:, 0], variation, expert_logits, offsets)
 
 
 class LearnedNoiseEstimator(NoiseEstimator):
@@ -97,6 +107,8 @@ class LearnedNoiseEstimator(NoiseEstimator):
     Attributes:
         expert_count: the sets of weights for the backbones, among which it selects for each image.
         ignores_constant_blocks: they are frames or saturated, and no evidence of a clean image.
+        corrects_levels: predict an offset of each band's pooled level. The blocks of a textured
+            image all overestimate a weak noise, and their mean keeps that bias.
     """
 
     kind: ClassVar[str] = "learned"
@@ -104,12 +116,13 @@ class LearnedNoiseEstimator(NoiseEstimator):
     size_multiple: ClassVar[int] = GUIDE_FACTOR
     expert_count: Annotated[int, Field(ge=1, le=_MAX_EXPERT_COUNT)] = 1
     ignores_constant_blocks: bool = False
+    corrects_levels: bool = False
 
     def setup(self) -> None:
         self.encoder = block_estimator.BlockEncoder(self.pattern_width)
         self.head = nn.Dense(2 * LEVEL_COUNT, kernel_init=nn.initializers.zeros)
         self.projection = nn.Dense(_FEATURE_COUNT)
-        self.classifier = _ImageClassifier(self.expert_count)
+        self.classifier = _ImageClassifier(self.expert_count, self.corrects_levels)
 
     def estimate_blocks(self, blocks: jax.Array) -> BlockNoiseEstimates:
         hidden, observed = self.encoder(blocks), profiles.compute_band_levels(blocks)
@@ -127,28 +140,28 @@ class LearnedNoiseEstimator(NoiseEstimator):
     def estimate_profile(
         self, estimates: BlockNoiseEstimates, calibration: TextureCalibration
     ) -> NoiseProfile:
-        logit, variation, expert_logits = self.classifier(estimates)
-        rms_level = 255 * compute_rms_level(estimates)
+        logit, variation, expert_logits, _ = image = self.classifier(estimates)
+        rms_level = 255 * compute_rms_level(estimates, image)
         level_ratio = jnp.maximum(rms_level / calibration.margin_start_level, 1)
         margin = (calibration.margin_slope * jnp.log(level_ratio)).clip(max=calibration.max_margin)
         if self.expert_count > 1:
-            factors = jnp.resize(
-                jnp.array(calibration.margin_factor_by_expert), (self.expert_count,)
+            margin *= average_over_experts(
+                calibration.margin_factor_by_expert, nn.softmax(expert_logits)
             )
-            margin *= (nn.softmax(expert_logits) * factors).sum(-1)
         logit -= margin
         confidence = _apply_ramp(logit, calibration.logit_ramp)
         if calibration.probability_ramp:
             confidence = _apply_ramp(nn.sigmoid(logit), calibration.probability_ramp)
         confidence *= _apply_ramp(rms_level, calibration.rounding_ramp)
         confidence = jnp.ones_like(confidence) if calibration.reads_mosaics else confidence
-        levels = profiles.from_log_levels(block_estimator.pool_block_estimates(estimates))
+        levels = _pool_levels(estimates, image)
         if self.expert_count == 1:
             return NoiseProfile(levels, variation, confidence)
         # Relative to the likeliest expert, so that at least one has a weight.
         odds = jnp.exp(expert_logits - expert_logits.max(-1, keepdims=True))
         weights = _apply_ramp(odds / (1 + odds), calibration.expert_ramp)
         weights /= weights.sum(-1, keepdims=True)
+        levels *= average_over_experts(calibration.level_gain_by_expert, weights)[:, None, None]
         return NoiseProfile(levels, variation, confidence, expert_weights=weights)
 
     def compute_conditioning(
