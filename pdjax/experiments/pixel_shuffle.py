@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,24 +31,22 @@ from pdjax.utils.text import format_table
 
 
 def _train_paper_model(run: ExperimentRun, name: str) -> Model:
-    """Trains a paper's recipe, reduced to what a CPU trains in minutes."""
-    recipe = RECIPES[name]
-    net: Any = dataclasses.replace(recipe.net, backbone=DnCNN(7, 32))
-    objective = recipe.objective
-    if isinstance(net, BasisNet):
-        net = dataclasses.replace(net, estimator=DnCNN(3, 16))
-        objective = BasisObjective(alternate_blind=True, estimator_loss_weight=0.05)
+    """Trains a paper's recipe. On a CPU, all of them get the same smaller network and batch."""
     optimizer = Optimizer(learning_rate=2e-3, warmup=50, decay_fraction=0.8)
-    small = dataclasses.replace(
-        recipe,
-        net=net,
-        objective=objective,
-        patch=32,
-        batch=12,
-        optimizer=optimizer,
-        ema_decay=0.99,
-    )
-    return run.train_small_model(name.replace("paper-", "small "), small)
+    recipe = dataclasses.replace(RECIPES[name], optimizer=optimizer, ema_decay=0.995)
+    if jax.default_backend() == "cpu":
+        net: Any = dataclasses.replace(recipe.net, backbone=DnCNN(7, 32))
+        objective = recipe.objective
+        if isinstance(net, BasisNet):
+            net = dataclasses.replace(net, estimator=DnCNN(5, 16))
+            objective = BasisObjective(alternate_blind=True)
+        recipe = dataclasses.replace(recipe, net=net, objective=objective, patch=32, batch=8)
+    return run.train_model(name, recipe)
+
+
+def _get_basis_models(run: ExperimentRun, recipe_name: str = "paper-basis") -> dict[str, Model]:
+    """Returns the paper's own form, and the bundled model."""
+    return {"paper basis": _train_paper_model(run, recipe_name), "basis": load("basis")}
 
 
 def compare_on_mixed_noise(run: ExperimentRun) -> None:
@@ -57,14 +56,11 @@ def compare_on_mixed_noise(run: ExperimentRun) -> None:
         title: run.open_synthetic_set("set12", f"mixed:{s},{r}") for title, (s, r) in levels.items()
     }
     baseline = _train_paper_model(run, "paper-dncnn-mixed")
-    models = {
-        "small basis": _train_paper_model(run, "paper-basis-gray"),
-        "basis": load("basis"),
-    }
+    models = _get_basis_models(run, "paper-basis-gray")
 
     def build_denoisers(title: str) -> Mapping[str, DenoiseFunction]:
         sigma, ratio = levels[title]
-        denoisers = {"small DnCNN-B": Denoiser(baseline)}
+        denoisers = {"DnCNN-B": Denoiser(baseline)}
         for name, model in models.items():
             denoisers[f"{name}, blind"] = Denoiser(model, stride=1)
             denoisers[f"{name}, non-blind"] = Denoiser(
@@ -83,9 +79,8 @@ def compare_on_signal_dependent_noise(run: ExperimentRun) -> None:
         for c in (10, 20)
     }
     denoisers = {
-        "small DnCNN-B": Denoiser(_train_paper_model(run, "paper-dncnn-awgn")),
-        "small basis": Denoiser(_train_paper_model(run, "paper-basis"), stride=1),
-        "basis": Denoiser("basis", stride=1),
+        "DnCNN-B": Denoiser(_train_paper_model(run, "paper-dncnn-awgn")),
+        **{name: Denoiser(model, stride=1) for name, model in _get_basis_models(run).items()},
     }
     run.compare_denoisers(sets, denoisers)
 
@@ -94,25 +89,28 @@ def compare_with_and_without_pd(run: ExperimentRun) -> None:
     """PD Table 3: white-noise denoisers on real noise, with and without PD."""
     sets, baseline = run.open_real_sets(), _train_paper_model(run, "paper-dncnn-awgn")
     denoisers: dict[str, DenoiseFunction] = {
-        "small DnCNN-B": Denoiser(baseline),
-        "small DnCNN-B +PD": functools.partial(jax.jit(pd_refine), baseline),
-        "basis, no PD": Denoiser("basis", stride=1),
-        "basis, stride 2": Denoiser("basis", stride=2),
-        "basis, automatic stride": Denoiser("basis"),
+        "DnCNN-B": Denoiser(baseline),
+        "DnCNN-B +PD": functools.partial(jax.jit(pd_refine), baseline),
     }
+    for (name, model), stride in itertools.product(_get_basis_models(run).items(), (1, 2, "auto")):
+        denoisers[f"{name}, stride {stride}"] = Denoiser(model, stride=stride)
     run.compare_denoisers(sets, denoisers, ("psnr", "ssim"))
 
 
 def compare_refinement_variants(run: ExperimentRun) -> None:
     """PD Table 4: the steps of the refinement."""
     settings = (1, "full"), (3, "full"), (2, "I"), (2, "DI"), (2, "full")
-    denoisers = {f"s={s}, {v}": Denoiser("basis", stride=s, variant=v) for s, v in settings}
+    denoisers = {
+        f"{name}, s={s}, {v}": Denoiser(model, stride=s, variant=v)
+        for name, model in _get_basis_models(run).items()
+        for s, v in settings
+    }
     run.compare_denoisers(run.open_real_sets(), denoisers, ("psnr", "ssim"))
 
 
 def plot_changing_factors(run: ExperimentRun) -> None:
     """PD Figure 4: the estimated level and r_s against the stride, and the strides chosen."""
-    model = load("basis")
+    model = _train_paper_model(run, "paper-basis")
     sets = {
         f"AWGN {s}": run.open_synthetic_set("cbsd68", f"awgn:{s}") for s in (5, 25, 50)
     } | run.open_real_sets()
@@ -148,8 +146,8 @@ def compare_on_defective_pixels(run: ExperimentRun) -> None:
     evaluation_set = run.open_synthetic_set("cbsd68", "mixed:10,0.005")
     # The noise is white, so the paper's stride of 2 would cost more than the defects do.
     denoisers = {
-        "small basis, AWGN only": Denoiser(_train_paper_model(run, "paper-basis-awgn"), stride=1),
-        "small basis, AWGN and RVIN": Denoiser(_train_paper_model(run, "paper-basis"), stride=1),
+        "paper basis, AWGN only": Denoiser(_train_paper_model(run, "paper-basis-awgn"), stride=1),
+        "paper basis, AWGN and RVIN": Denoiser(_train_paper_model(run, "paper-basis"), stride=1),
         "basis": Denoiser("basis", stride=1),
         "photo": Denoiser("photo"),
     }

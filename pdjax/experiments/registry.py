@@ -9,7 +9,7 @@ from pdjax.experiments.runs import ExperimentRun
 from pdjax.utils.atomic import check_output_path, write_bytes
 from pdjax.utils.text import format_table
 
-_SMALL_MODEL_STEPS = 1500
+_DEFAULT_STEPS = 15_000
 EXPERIMENTS = {
     "table1": pixel_shuffle.compare_on_mixed_noise,
     "table2": pixel_shuffle.compare_on_signal_dependent_noise,
@@ -41,7 +41,7 @@ def run_experiment(
     directory = output_directory / name
     for file_name in ("results.txt", "results.json", f"{name}.png"):
         check_output_path(directory / file_name, overwrite)
-    run = ExperimentRun(data_directory, directory, steps or _SMALL_MODEL_STEPS)
+    run = ExperimentRun(data_directory, directory, steps or _DEFAULT_STEPS)
     EXPERIMENTS[name](run)
     protocols = reports.format_protocols([record["protocol"] for record in run.records])
     text = "\n\n".join([EXPERIMENTS[name].__doc__ or name, *run.paragraphs, protocols])

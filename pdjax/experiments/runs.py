@@ -1,4 +1,4 @@
-"""The data sets, small trained models and results of one experiment."""
+"""The data sets, trained models and results of one experiment."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -41,8 +41,8 @@ class ExperimentRun:
         """Opens pairs/NAME for each of `names`."""
         return {name: open_evaluation_set(self.data_directory / "pairs" / name) for name in names}
 
-    def train_small_model(self, name: str, recipe: Recipe) -> Model:
-        """Trains for the step count that all small models share, unless that is already done."""
+    def train_model(self, name: str, recipe: Recipe) -> Model:
+        """Trains for the step count that all models share, unless that is already done."""
         recipe = dataclasses.replace(recipe, steps=self.steps)
         self.paragraphs.append(
             f"{name}: trained here, for {recipe.steps} steps of {recipe.batch} patches of "
@@ -50,7 +50,7 @@ class ExperimentRun:
         )
         directory = self.output_directory.parent / "runs" / f"{name.replace(' ', '-')}-{self.steps}"
         data = self.data_directory / "train"
-        return train(recipe, directory, data=data, save_every=self.steps, keep=1)
+        return train(recipe, directory, data=data, keep=1)
 
     def compare_denoisers(
         self,

@@ -65,10 +65,8 @@ def compare_trained_and_runtime_texture(run: ExperimentRun) -> None:
     recipe = RECIPES["paper-siamese-10"]
     at_half = recipe.apply_overrides(["objective.texture=0.5"])
     denoisers = {
-        "c=0.5 at run time": Denoiser(
-            run.train_small_model("siamese 6 sigma 10", recipe), texture=0.5
-        ),
-        "trained at c=0.5": Denoiser(run.train_small_model("siamese 6 sigma 10 c 0.5", at_half)),
+        "c=0.5 at run time": Denoiser(run.train_model("siamese 6 sigma 10", recipe), texture=0.5),
+        "trained at c=0.5": Denoiser(run.train_model("siamese 6 sigma 10 c 0.5", at_half)),
     }
     run.compare_denoisers(
         {"sigma 10": run.open_synthetic_set("cbsd68", "awgn:10")}, denoisers, ("psnr", "gd_err")
@@ -84,7 +82,7 @@ def sweep_depth(run: ExperimentRun) -> None:
         denoisers: dict[str, DenoiseFunction] = {}
         for layers in depths:
             deeper = dataclasses.replace(recipe, net=build_siamese_net(layers))
-            model = run.train_small_model(f"siamese {layers} {title}", deeper)
+            model = run.train_model(f"siamese {layers} {title}", deeper)
             denoisers |= {f"L={layers}, c={c}": Denoiser(model, texture=c) for c in textures}
         return denoisers
 

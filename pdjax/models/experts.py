@@ -48,7 +48,7 @@ def store_expert(stacked: Any, expert_count: int, index: ArrayLike, tree: Tree) 
 
 def average_over_experts(values: Sequence[float], weights: Any) -> Any:
     """Reduces `weights`, (..., K), to the mean of `values`, which repeat if they are fewer."""
-    return (weights * np.resize(np.float32(values), weights.shape[-1])).sum(-1)
+    return (weights * np.resize(np.array(values, np.float32), weights.shape[-1])).sum(-1)
 
 
 def blend_experts(

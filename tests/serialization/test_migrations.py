@@ -71,7 +71,11 @@ def test_format_2_run_resumes_with_its_objective(cli):
 def test_format_2_model_initializes_experts_and_new_heads(tmp_path):
     old = pdjax.load(SAVED_2 / "photo.safetensors")
     estimator = old.net.estimator.clone(expert_count=3, corrects_levels=True)
-    recipe = dataclasses.replace(pdjax.get_recipe("photo"), net=old.net.clone(estimator=estimator))
+    recipe = dataclasses.replace(
+        pdjax.get_recipe("photo"),
+        net=old.net.clone(estimator=estimator),
+        calibration=old.calibration,
+    )
     state = RunDirectory(tmp_path).create_initial_state(recipe, [], old)
     noisy = np.load(SAVED_2 / "expected.npz")["noisy"]
     before, after = (

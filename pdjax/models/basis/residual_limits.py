@@ -48,5 +48,6 @@ def limit_residual(noisy: jax.Array, residual: jax.Array, sigma: jax.Array) -> j
     low, high = _OVERSTATED_ENERGY_RANGE
     overstatement = ((high - box_blur(energy, 9)) / (high - low)).clip(0, 1)
     overstatement /= 1 + (detail_energy / _TEXTURE_ENERGY).clip(max=_MAX_RATIO) ** 2
+    overstatement *= sigma.any(-1, keepdims=True)
     shrinking = _restrict_to_shrinkage(noisy, residual)
     return (residual + overstatement * (shrinking - residual)) / (1 + excess**2)
