@@ -21,8 +21,8 @@ _LOG = logging.getLogger(__name__)
 _CACHE_BYTES = 2**31
 # An image occurs once in each epoch for every this many pixels, up to a limit.
 _PIXELS_PER_REPEAT = 2**15
-_MAX_SKIP_WARNINGS = 10
 _MAX_REPEAT_COUNT = 128
+_MAX_SKIP_WARNINGS = 10
 ImageGenerator = Callable[[np.random.Generator, int], np.ndarray]
 
 

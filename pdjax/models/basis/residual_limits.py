@@ -7,7 +7,9 @@ iteration accumulates that.
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from pdjax.ops.color import sum_channels
 from pdjax.ops.filters import box_blur, gaussian_blur
 
 _SIGMA_FLOOR, _MAX_RATIO = 1e-6, 1e6
@@ -22,8 +24,8 @@ _BAND_FILTERS = ((1, 2), (2, 5), (4, 10))
 _FINE_DETAIL_SHRINKAGE = 0.03
 
 
-def _compute_energy(x: jax.Array, sigma: jax.Array) -> jax.Array:
-    return jnp.square(x / sigma).mean(-1, keepdims=True)
+def _compute_energy(x: jax.Array, sigma: ArrayLike) -> jax.Array:
+    return sum_channels(jnp.square(x / sigma)) / x.shape[-1]
 
 
 def _restrict_to_shrinkage(noisy: jax.Array, residual: jax.Array) -> jax.Array:
@@ -41,7 +43,7 @@ def _restrict_to_shrinkage(noisy: jax.Array, residual: jax.Array) -> jax.Array:
 
 def limit_residual(noisy: jax.Array, residual: jax.Array, sigma: jax.Array) -> jax.Array:
     """Returns the residual to subtract from `noisy`. All three have the shape (N, H, W, C)."""
-    floored = jnp.sqrt(jnp.square(sigma).mean(-1, keepdims=True) + _SIGMA_FLOOR**2)
+    floored = jnp.sqrt(_compute_energy(sigma, 1) + _SIGMA_FLOOR**2)
     energy = box_blur(_compute_energy(residual, floored), 7)
     detail_energy = box_blur(_compute_energy(noisy - box_blur(noisy, 3), floored), 5)
     excess = (energy * detail_energy / _HALF_RESIDUAL_ENERGY).clip(max=_MAX_RATIO)
