@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 import logging
 import math
 import threading
@@ -22,8 +23,12 @@ _CACHE_BYTES = 2**31
 # An image occurs once in each epoch for every this many pixels, up to a limit.
 _PIXELS_PER_REPEAT = 2**15
 _MAX_REPEAT_COUNT = 128
-_MAX_SKIP_WARNINGS = 10
+_MAX_SIZE_WARNINGS = 10
 ImageGenerator = Callable[[np.random.Generator, int], np.ndarray]
+
+
+class _SmallImageError(InputError):
+    """An image is smaller than a patch, as a large part of a data set can be."""
 
 
 class Source(abc.ABC):
@@ -70,6 +75,7 @@ class ImageDataset(Source):
     def __init__(self, title: str, names: Sequence[object], patch_size: int) -> None:
         self._title, self._names, self._patch_size = title, names, patch_size
         self._skipped: dict[int, object] = {}
+        self._small_counter = itertools.count(1)
         self._read_cached = cachetools.cached(
             cachetools.LRUCache(_CACHE_BYTES, lambda pixels: pixels.nbytes),
             condition=threading.Condition(),
@@ -101,7 +107,7 @@ class ImageDataset(Source):
 
     def _check_size(self, index: int, height: int, width: int) -> None:
         if min(height, width) < self._patch_size:
-            raise InputError(
+            raise _SmallImageError(
                 f"{self._names[index]}: {width} x {height} is smaller than a patch of "
                 f"{self._patch_size}"
             )
@@ -110,10 +116,11 @@ class ImageDataset(Source):
         token = object()  # Of two threads that fail on one image, only the first logs it.
         if self._skipped.setdefault(index, token) is not token:
             return
-        if len(self._skipped) <= _MAX_SKIP_WARNINGS:
+        small_count = next(self._small_counter) if isinstance(error, _SmallImageError) else 0
+        if small_count <= _MAX_SIZE_WARNINGS:
             _LOG.warning("skipping %s", error)
-        elif len(self._skipped) == _MAX_SKIP_WARNINGS + 1:
-            _LOG.warning("skipping more images of %s, which are not listed", self._title)
+        elif small_count == _MAX_SIZE_WARNINGS + 1:
+            _LOG.warning("skipping more small images of %s, which are not listed", self._title)
 
     def _check_not_empty(self) -> None:
         if not len(self):

@@ -95,6 +95,17 @@ def test_unusable_images_are_logged_and_skipped(tmp_path, capsys, caplog):
     assert [log.count(f"{name}: ") for name in ("small.png", "text.jpg", "cut.png")] == [1, 1, 1]
 
 
+def test_many_small_images_do_not_hide_a_corrupt_one(tmp_path, capsys, caplog):
+    write_image(tmp_path / "good.png", quantize(load_photograph()))
+    for index in range(15):
+        write_image(tmp_path / f"small{index}.png", create_constant_image(1, 3)[:8])
+    (tmp_path / "text.jpg").write_text("not an image")
+    create_sampler(tmp_path)
+    log = caplog.text or capsys.readouterr().err
+    counts = [log.count(text) for text in ("smaller than a patch", "not listed", "text.jpg: ")]
+    assert counts == [10, 1, 1]
+
+
 @pytest.mark.parametrize("names", [("a_real", "a_mean"), ("noisy/a", "clean/a")])
 def test_pair_patches_are_aligned(tmp_path, names):
     clean = quantize(load_photograph()) // 2
