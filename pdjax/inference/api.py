@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdjax.inference.denoiser import Denoiser
+from pdjax.inference.profiles import sample_images
 from pdjax.models.texture.noise_profile import NoiseProfile
 from pdjax.serialization.loading import ModelSource
 from pdjax.tiling import arrays
@@ -95,6 +96,5 @@ def estimate_noise_profile(image: ArrayLike, model: ModelSource = "photo") -> No
     """
     images = arrays.validate_host_images(image)
     frames = (images[index] for index in np.ndindex(images.shape[:-3]))
-    return Denoiser(model).estimate_noise_profile(
-        (arrays.get_color_channels(frame), arrays.get_alpha(frame)) for frame in frames
-    )
+    blocks = sample_images((arrays.get_color_channels(x), arrays.get_alpha(x)) for x in frames)
+    return Denoiser(model).estimate_noise_profile(blocks)

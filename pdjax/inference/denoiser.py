@@ -1,8 +1,9 @@
 """A model with validated settings, for whole images of any size, dtype and units."""
 
+import functools
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +13,10 @@ from numpy.typing import ArrayLike
 from pdjax.errors import InputError
 from pdjax.inference.function_denoiser import FunctionDenoiser
 from pdjax.inference.profiles import (
-    ColorsAndAlpha,
     convert_profile,
     detect_unrelated_channels,
     estimate_shared_profile,
+    sample_images,
 )
 from pdjax.inference.tile_functions import Strength
 from pdjax.inference.tiled_pass import ProgressCallback, run_tiled_pass
@@ -95,25 +96,33 @@ class Denoiser:
 
     @property
     def estimates_noise_profile(self) -> bool:
-        """Whether the model uses a noise profile, and none was supplied."""
-        return "noise_profile" in self.model.options and "noise_profile" not in self._options
+        """Whether denoising needs a noise profile, and none was supplied."""
+        is_used = "noise_profile" in self.model.options and not self.is_disabled
+        return is_used and "noise_profile" not in self._options
 
     def estimate_noise_profile(
-        self, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+        self, blocks: np.ndarray, space: WorkingSpace | None = None
     ) -> NoiseProfile:
-        """Estimates one profile from the visible pixels of all `images`."""
+        """Estimates the profile of a result of `sample_images`."""
         if not isinstance(self.model, TextureModel) or not self.model.net.estimator:
             raise InputError(f"{self.name} has no noise profile; photo and photo-large do")
-        return estimate_shared_profile(self.model, images, space)
+        return estimate_shared_profile(self.model, blocks, space)
 
-    def has_unrelated_channels(
-        self, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
-    ) -> bool:
-        """Returns whether each colour channel of `images` has to be denoised alone."""
-        if not isinstance(self.model, TextureModel) or not self.model.separates_channels:
-            return False
-        is_needed = self.estimates_noise_profile and not self.is_disabled
-        return is_needed and detect_unrelated_channels(self.model, images, space)
+    def group_channels(
+        self, count: int, sample: Callable[[], np.ndarray], space: WorkingSpace | None = None
+    ) -> list[slice]:
+        """Returns the groups of `count` channels that are denoised together: all, or each alone.
+
+        `sample` returns a result of `sample_images`. It is called only if the pixels decide.
+        """
+        is_separate = self.independent_channels or (
+            count == 3
+            and self.estimates_noise_profile
+            and isinstance(self.model, TextureModel)
+            and self.model.separates_channels
+            and detect_unrelated_channels(self.model, sample(), space)
+        )
+        return [slice(i, i + 1) for i in range(count)] if is_separate else [slice(0, count)]
 
     def __call__(self, image: ArrayLike) -> np.ndarray:
         result = arrays.validate_host_images(image, self.independent_channels).copy()
@@ -121,12 +130,10 @@ class Denoiser:
             colors, alpha = result[index], None
             if not self.independent_channels:
                 colors, alpha = arrays.get_color_channels(colors), arrays.get_alpha(colors)
-            is_separate = self.independent_channels or self.has_unrelated_channels(
-                [(colors, alpha)]
-            )
-            for group in np.split(colors, colors.shape[-1] if is_separate else 1, -1):
-                with hide_transparent_pixels(group, alpha) as is_hidden:
-                    self.denoise_in_place(group, is_hidden=is_hidden)
+            sample = functools.partial(sample_images, [(colors, alpha)])
+            for channels in self.group_channels(colors.shape[-1], sample):
+                with hide_transparent_pixels(colors[..., channels], alpha) as is_hidden:
+                    self.denoise_in_place(colors[..., channels], is_hidden=is_hidden)
         return result.reshape(np.shape(image))
 
     def _convert_options(

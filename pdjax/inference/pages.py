@@ -1,7 +1,7 @@
 """Denoising of the decoded pages of a file, with their colour spaces and extra channels."""
 
 import collections
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from pdjax.image_io.color_profiles import select_working_space
 from pdjax.image_io.image_page import ImagePage
 from pdjax.inference.denoiser import Denoiser
-from pdjax.inference.profiles import ColorsAndAlpha
+from pdjax.inference.profiles import sample_images
 from pdjax.inference.tiled_pass import ProgressCallback
 from pdjax.inference.transparency import hide_transparent_pixels
 from pdjax.models.texture.noise_profile import NoiseProfile
@@ -40,11 +40,13 @@ class Measurement(NamedTuple):
     def get_alpha(self, page: ImagePage) -> np.ndarray | None:
         return page.alpha if self.is_color else None
 
-    def iterate_images(self, pages: Iterable[ImagePage]) -> Iterator[ColorsAndAlpha]:
-        for page in pages:
-            colors = page.pixels[..., self.channels]
-            light = get_full_scale(colors.dtype) - colors if self.is_ink else colors
-            yield light, self.get_alpha(page)
+    def estimate_profile(
+        self, blocks: np.ndarray, first: ImagePage, denoiser: Denoiser
+    ) -> NoiseProfile:
+        """Returns the profile of this measurement's channels in `blocks`."""
+        colors = blocks[..., self.channels]
+        light = get_full_scale(colors.dtype) - colors if self.is_ink else colors
+        return denoiser.estimate_noise_profile(light, self.select_space(first))
 
 
 def _list_declared_measurements(page: ImagePage, denoiser: Denoiser) -> list[Measurement]:
@@ -57,15 +59,22 @@ def _list_declared_measurements(page: ImagePage, denoiser: Denoiser) -> list[Mea
 
 
 def _list_measurements(
-    first: ImagePage, pages: Iterable[ImagePage], denoiser: Denoiser
+    first: ImagePage, sample: Callable[[], np.ndarray], denoiser: Denoiser
 ) -> list[Measurement]:
-    """Groups the channels of `pages`, which are like `first`."""
+    """Groups the channels of the pages that are like `first`, whose blocks `sample` returns."""
     measurements = _list_declared_measurements(first, denoiser)
-    if measurements == [rgb := Measurement(slice(0, 3))] and denoiser.has_unrelated_channels(
-        rgb.iterate_images(pages), rgb.select_space(first)
-    ):
-        return [Measurement(slice(i, i + 1)) for i in range(3)]
-    return measurements
+    if len(measurements) > 1 or not measurements[0].is_color:
+        return measurements
+    space = measurements[0].select_space(first)
+    return [*map(Measurement, denoiser.group_channels(first.color_count, sample, space))]
+
+
+def _sample_blocks(first: ImagePage, pages: Iterable[ImagePage], denoiser: Denoiser) -> np.ndarray:
+    """Samples the channels of all measurements of `pages`, which are like `first`."""
+    last = _list_declared_measurements(first, denoiser)[-1]
+    return sample_images(
+        (page.pixels[..., : last.channels.stop], last.get_alpha(page)) for page in pages
+    )
 
 
 def _get_pixel_type(page: ImagePage) -> Hashable:
@@ -84,42 +93,36 @@ class StackMeasurements:
             self._indices[self._get_channel(index)].append(index)
         self._shared: dict[Hashable, tuple[Hashable, list[Measurement]]] = {}
 
-    def _sample_pages(self, first: ImagePage, page_index: int) -> Iterator[ImagePage]:
-        """Yields evenly spaced pages of the channel and the pixel type of `first`."""
+    def sample_channel(self, first: ImagePage, page_index: int) -> np.ndarray:
+        """Samples evenly spaced pages with the channel and the pixel type of `first`."""
         indices = self._indices[self._get_channel(page_index)]
         count = min(len(indices), _MAX_SAMPLED_PAGES)
         sampled = (self._pages[indices[i * len(indices) // count]] for i in range(count))
-        return (page for page in sampled if _get_pixel_type(page) == _get_pixel_type(first))
-
-    def estimate_profile(
-        self, first: ImagePage, page_index: int, measurement: Measurement
-    ) -> NoiseProfile:
-        """Returns the profile of `measurement`, over the channel that begins with `first`."""
-        images = measurement.iterate_images(self._sample_pages(first, page_index))
-        return self._denoiser.estimate_noise_profile(images, measurement.select_space(first))
+        pages = (page for page in sampled if _get_pixel_type(page) == _get_pixel_type(first))
+        return _sample_blocks(first, pages, self._denoiser)
 
     def list_measurements(self, page: ImagePage, page_index: int) -> list[Measurement]:
         """Returns the measurements of `page`. Pages have to come in order."""
         channel, denoiser = self._get_channel(page_index), self._denoiser
-        is_needed = denoiser.estimates_noise_profile and not denoiser.is_disabled
-        if is_needed and len(self._indices[channel]) > 1 and channel not in self._shared:
+        is_shared = denoiser.estimates_noise_profile and len(self._indices[channel]) > 1
+        if is_shared and channel not in self._shared:
+            blocks = self.sample_channel(page, page_index)
             measurements = [
-                measurement._replace(profile=self.estimate_profile(page, page_index, measurement))
-                for measurement in _list_measurements(
-                    page, self._sample_pages(page, page_index), denoiser
-                )
+                measurement._replace(profile=measurement.estimate_profile(blocks, page, denoiser))
+                for measurement in _list_measurements(page, lambda: blocks, denoiser)
             ]
             self._shared[channel] = _get_pixel_type(page), measurements
         pixel_type, measurements = self._shared.get(channel, (None, []))
         if pixel_type == _get_pixel_type(page):
             return measurements
-        return _list_measurements(page, [page], denoiser)
+        return _list_measurements(page, lambda: _sample_blocks(page, [page], denoiser), denoiser)
 
 
 def estimate_file_profile(pages: Sequence[ImagePage], denoiser: Denoiser) -> NoiseProfile:
     """Estimates the profile of a file's first channel."""
     measurement = _list_declared_measurements(first := pages[0], denoiser)[0]
-    return StackMeasurements(pages, denoiser).estimate_profile(first, 0, measurement)
+    blocks = StackMeasurements(pages, denoiser).sample_channel(first, 0)
+    return measurement.estimate_profile(blocks, first, denoiser)
 
 
 def denoise_page(

@@ -10,7 +10,7 @@ from pdjax.models.texture.noise_profile import NoiseProfile
 from pdjax.models.texture.statistics import plan_noise_estimate
 from pdjax.ops.working_space import WorkingSpace
 from pdjax.tiling import arrays
-from pdjax.tiling.block_sampling import MAX_BLOCK_COUNT, sample_stored_blocks
+from pdjax.tiling.block_sampling import MAX_BLOCK_COUNT, replace_hidden_blocks, sample_stored_blocks
 from pdjax.tiling.host_image import HostImage
 from pdjax.tiling.statistics import run_plan
 from pdjax.tiling.value_range import ValueRange, select_value_range
@@ -24,17 +24,22 @@ def convert_profile(profile: NoiseProfile, value_range: ValueRange) -> NoiseProf
 
 
 def _sample_visible_blocks(colors: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
-    colors = colors if alpha is None else colors.copy()  # The user's array may be read-only.
-    with hide_transparent_pixels(colors, alpha) as is_hidden:
-        return sample_stored_blocks(colors, is_hidden)
+    blocks = sample_stored_blocks(colors)
+    opacity = None if alpha is None else sample_stored_blocks(alpha[..., None])[..., 0]
+    with hide_transparent_pixels(blocks, opacity) as is_hidden:
+        return replace_hidden_blocks(blocks, is_hidden)
 
 
-def _sample_images(
-    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None
-) -> tuple[HostImage, np.ndarray]:
-    """Returns the arguments of `run_plan` for blocks of the visible pixels of all `images`."""
+def sample_images(images: Iterable[ColorsAndAlpha]) -> np.ndarray:
+    """Returns one sample of blocks, (B, H, W, C), from the visible pixels of all `images`."""
     blocks = np.concatenate([_sample_visible_blocks(*image) for image in images])
-    blocks = blocks[:: -(-len(blocks) // MAX_BLOCK_COUNT)]
+    return blocks[:: -(-len(blocks) // MAX_BLOCK_COUNT)]
+
+
+def _convert_blocks(
+    model: TextureModel, blocks: np.ndarray, space: WorkingSpace | None
+) -> tuple[HostImage, np.ndarray]:
+    """Returns the arguments of `run_plan` for a result of `sample_images`."""
     rows = blocks.reshape(len(blocks), -1, blocks.shape[-1])
     blocks = blocks[..., :1] if arrays.is_gray(rows) else blocks
     model.check_channels(blocks.shape[-1])
@@ -44,17 +49,17 @@ def _sample_images(
 
 
 def estimate_shared_profile(
-    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+    model: TextureModel, blocks: np.ndarray, space: WorkingSpace | None
 ) -> NoiseProfile:
-    """Estimates one profile, in the images' own units."""
-    image, blocks = _sample_images(model, images, space)
+    """Estimates the profile of a result of `sample_images`, in its own units."""
+    image, blocks = _convert_blocks(model, blocks, space)
     profile, _ = run_plan(plan_noise_estimate(model), image, blocks)
     return convert_profile(profile, image.value_range.invert()) if image.value_range else profile
 
 
 def detect_unrelated_channels(
-    model: TextureModel, images: Iterable[ColorsAndAlpha], space: WorkingSpace | None = None
+    model: TextureModel, blocks: np.ndarray, space: WorkingSpace | None
 ) -> bool:
-    """Returns whether `images` are composites of three unrelated measurements."""
-    image, blocks = _sample_images(model, images, space)
+    """Returns whether a result of `sample_images` is of three unrelated measurements."""
+    image, blocks = _convert_blocks(model, blocks, space)
     return blocks.shape[-1] == 3 and run_plan(model.plan_channel_separation(), image, blocks)

@@ -10,7 +10,7 @@ import numpy as np
 def hide_transparent_pixels(
     colors: np.ndarray, alpha: np.ndarray | None
 ) -> Iterator[np.ndarray | None]:
-    """Temporarily replaces the colours where `alpha`, (H, W), is 0 by a constant.
+    """Temporarily replaces the colours where `alpha`, (..., H, W), is 0 by a constant.
 
     Yields:
         The mask of those pixels, or None if there are none.

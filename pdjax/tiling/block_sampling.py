@@ -19,27 +19,31 @@ _PADDED_COUNTS = (256, MAX_BLOCK_COUNT)
 Tree = TypeVar("Tree")
 
 
-def sample_stored_blocks(pixels: np.ndarray, is_hidden: np.ndarray | None = None) -> np.ndarray:
-    """Samples (H, W, C), giving (B, BLOCK_SIZE, BLOCK_SIZE, C) of the same dtype.
-
-    A block with a pixel that `is_hidden` is replaced by one without, if there is any.
-    """
+def sample_stored_blocks(pixels: np.ndarray) -> np.ndarray:
+    """Samples (H, W, C), giving (B, BLOCK_SIZE, BLOCK_SIZE, C) of the same dtype."""
     padding = [(0, max(BLOCK_SIZE - length, 0)) for length in pixels.shape[:2]]
     padded = np.pad(pixels, [*padding, (0, 0)], "reflect") if np.any(padding) else pixels
     rows, columns = (select_block_indices(length, np) for length in pixels.shape[:2])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (BLOCK_SIZE,) * 2, (0, 1))
     grid = np.moveaxis(windows[::BLOCK_SIZE, ::BLOCK_SIZE], 2, -1)
-    blocks = grid[np.ix_(rows, columns)].reshape(-1, *grid.shape[2:])
-    if is_hidden is not None:
-        is_excluded = sample_stored_blocks(is_hidden[..., None]).any((1, 2, 3))
-        if not is_excluded.all():
-            blocks[is_excluded] = np.resize(blocks[~is_excluded], blocks[is_excluded].shape)
-    return blocks
+    return grid[np.ix_(rows, columns)].reshape(-1, *grid.shape[2:])
+
+
+def replace_hidden_blocks(blocks: np.ndarray, is_hidden: np.ndarray | None) -> np.ndarray:
+    """Copies `blocks`, replacing those with a hidden pixel by the others, if there are any."""
+    indices = np.arange(len(blocks))
+    if is_hidden is not None and not (is_excluded := is_hidden.any((1, 2))).all():
+        indices[is_excluded] = np.resize(indices[~is_excluded], is_excluded.sum())
+    return blocks[indices]
 
 
 def sample_blocks(image: HostImage) -> np.ndarray:
-    """Is `sample_stored_blocks`, with the values that `image.read_window` gives."""
-    return image.convert_pixels(sample_stored_blocks(image.pixels, image.is_hidden))
+    """Samples the visible blocks, with the values that `image.read_window` gives."""
+    blocks = sample_stored_blocks(image.pixels)
+    if image.is_hidden is not None:
+        is_hidden = sample_stored_blocks(image.is_hidden[..., None])[..., 0]
+        blocks = replace_hidden_blocks(blocks, is_hidden)
+    return image.convert_pixels(blocks)
 
 
 def map_blocks(function: Callable[[np.ndarray], Tree], blocks: np.ndarray) -> Tree:
