@@ -78,8 +78,10 @@ class StrideStatistic(BlockStatistic):
 
     def describe_blocks(self, blocks: jax.Array) -> dict[str, jax.Array]:
         colors = blocks if blocks.shape[-1] in (1, 3) else blocks.mean(-1, keepdims=True)
-        magnitudes = compute_second_differences(colors, self.max_stride)
-        return {"magnitudes": magnitudes, "skewness": compute_detail_skewness(colors)}
+        descriptions = {"magnitudes": compute_second_differences(colors, self.max_stride)}
+        if self.max_skewness is not None:
+            descriptions["skewness"] = compute_detail_skewness(colors)
+        return descriptions
 
     def pool_descriptions(self, descriptions: dict[str, jax.Array]) -> jax.Array:
         indices = np.arange(self.max_stride - 1).clip(max=len(self.thresholds) - 1)

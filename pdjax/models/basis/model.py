@@ -78,7 +78,7 @@ def _denoise(image: jax.Array, model: Model, maps: Any, is_known: bool = False) 
     return model.denoise_in_unit_range(denoise_mapped, image)
 
 
-def _denoise_shard(image: jax.Array, model: Model, maps: jax.Array | None) -> jax.Array:
+def _denoise_with_user_maps(image: jax.Array, model: Model, maps: ArrayLike | None) -> jax.Array:
     return _denoise(image, model, maps, is_known=maps is not None)
 
 
@@ -135,7 +135,7 @@ class BasisModel(Model):
             check_broadcastable(maps, "maps", shape)
             check_range(maps, "maps", 0, 1, "; see pdjax.noise_maps")
             maps = jnp.asarray(maps)
-        return map_batch_shards(_denoise_shard, image, self, maps)
+        return map_batch_shards(_denoise_with_user_maps, image, self, maps)
 
     def estimate_noise(self, noisy: ArrayLike) -> jax.Array:
         """Is `pdjax.estimate_noise` for this model."""
@@ -213,8 +213,9 @@ class _TileDenoiser(NamedTuple):
     known_maps: np.ndarray | None
 
     def __call__(self, image: jax.Array, maps: Any = None) -> jax.Array:
-        is_known = self.known_maps is not None
-        return _denoise(image, self.model, self.known_maps if is_known else maps, is_known=is_known)
+        if self.known_maps is None:
+            return _denoise(image, self.model, maps)
+        return _denoise_with_user_maps(image, self.model, self.known_maps)
 
     def denoise_flat(self, image: jax.Array, max_maps: jax.Array) -> jax.Array:
         return self.model.denoise_flat(image, max_maps)
