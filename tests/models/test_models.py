@@ -10,6 +10,7 @@ from pdjax.models.backbones.unet import UNet
 from pdjax.models.basis.network import BasisNet
 from pdjax.models.residual.network import ResidualNet
 from pdjax.models.texture.network import TextureNet
+from pdjax.ops.blocks import extract_blocks
 from tests.support import (
     KEY,
     add_white_noise,
@@ -111,3 +112,15 @@ def test_basis_is_unbiased_on_unclipped_noise():
 def test_model_has_short_repr():
     assert repr(pdjax.load("texture")).startswith("TextureModel(backbone='dncnn'")
     assert len(repr(pdjax.load("photo"))) < 200
+
+
+def test_block_estimates_in_bfloat16_match_float32():
+    model, noisy = pdjax.load("photo"), add_white_noise(load_photograph(128, 128))
+    variables = {"params": model.variables["params"]["estimator"]}
+
+    @jax.jit(static_argnums=0)
+    def estimate_levels(dtype):
+        blocks = extract_blocks(noisy[None])
+        return model.net.estimator.apply(variables, blocks, dtype, method="estimate_blocks")[0]
+
+    assert 0 < np.abs(estimate_levels("bfloat16") - estimate_levels("float32")).max() < 0.02

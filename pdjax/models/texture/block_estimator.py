@@ -5,7 +5,7 @@ levels of blocks from all over the image, each with an uncertainty, and the esti
 for each brightness. Flat blocks have the lowest uncertainty, so they determine the profile.
 """
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -83,11 +83,12 @@ class _PatternFeatures(nn.Module):
 
     @nn.compact
     def __call__(self, responses: jax.Array) -> jax.Array:
-        energy = jnp.square(responses).mean((1, 2, 3), keepdims=True)
-        x = responses * jax.lax.rsqrt(energy + LEVEL_FLOOR**2)
+        dtype = responses.dtype
+        energy = jnp.square(responses.astype(jnp.float32)).mean((1, 2, 3), keepdims=True)
+        x = responses * jax.lax.rsqrt(energy + LEVEL_FLOOR**2).astype(dtype)
         x = materialize(jnp.concatenate([x, jnp.abs(x) - _MEAN_RESPONSE_MAGNITUDE], -1))
-        x = nn.relu(nn.Conv(self.width, (3, 3), 2, "VALID", name="near")(x))
-        return nn.relu(nn.Dense(self.width, name="mix")(x)).mean((1, 2))
+        x = nn.relu(nn.Conv(self.width, (3, 3), 2, "VALID", dtype=dtype, name="near")(x))
+        return nn.relu(nn.Dense(self.width, dtype=dtype, name="mix")(x)).mean((1, 2), jnp.float32)
 
 
 class BlockEncoder(nn.Module):
@@ -96,7 +97,8 @@ class BlockEncoder(nn.Module):
     pattern_width: int
 
     @nn.compact
-    def __call__(self, blocks: jax.Array) -> jax.Array:
+    def __call__(self, blocks: jax.Array, dtype: Any = jnp.float32) -> jax.Array:
+        """`dtype` is that of the filters' responses, which need only a relative precision."""
         x = to_ycbcr(blocks).reshape(-1, *blocks.shape[-3:])
         mean = compute_spatial_mean(x)
         x -= mean[:, None, None]
@@ -105,9 +107,9 @@ class BlockEncoder(nn.Module):
         for scale in range(_SCALE_COUNT):
             shape = 4, 4, x.shape[-1], _FILTER_COUNT
             kernel = self.param(f"filters{scale}", nn.initializers.lecun_normal(), shape)
-            responses = convolve_cells(x, kernel - kernel.mean((0, 1)))
+            responses = convolve_cells(x, kernel - kernel.mean((0, 1))).astype(dtype)
             # The difference between these two means separates uniform noise from sparse edges.
-            energy = jnp.square(responses) + LEVEL_FLOOR**2
+            energy = jnp.square(responses.astype(jnp.float32)) + LEVEL_FLOOR**2
             for log_energy in (jnp.log(energy.mean((1, 2))), jnp.log(energy).mean((1, 2))):
                 features.append(log_energy / 2 - profiles.LOG_TYPICAL_LEVEL)
             if self.pattern_width:
@@ -167,7 +169,7 @@ class NoiseEstimator(nn.Module):
     size_multiple: ClassVar[int]
     pattern_width: OptionalWidth = 48
 
-    def estimate_blocks(self, blocks: jax.Array) -> BlockNoiseEstimates:
+    def estimate_blocks(self, blocks: jax.Array, dtype: Any = jnp.float32) -> BlockNoiseEstimates:
         """Processes each of `blocks`, (..., B, BLOCK_SIZE, BLOCK_SIZE, C), independently."""
         raise NotImplementedError
 

@@ -39,14 +39,14 @@ class EstimatedExamples(NamedTuple):
 
 
 def estimate_examples(
-    estimator: NoiseEstimator, batch: Example, keys: jax.Array
+    estimator: NoiseEstimator, batch: Example, keys: jax.Array, dtype: Any
 ) -> EstimatedExamples:
     """Runs the per-block stage on `batch`, and on edited copies of its clean images."""
     edited = jax.vmap(edit_clean_image)(keys, batch.clean)
     return EstimatedExamples(
-        estimator.estimate_blocks(extract_blocks(batch.noisy)),
+        estimator.estimate_blocks(extract_blocks(batch.noisy), dtype),
         profiles.compute_band_levels(extract_blocks(batch.noisy - batch.clean)),
-        estimator.estimate_blocks(extract_blocks(edited)),
+        estimator.estimate_blocks(extract_blocks(edited), dtype),
     )
 
 

@@ -5,7 +5,7 @@ block is therefore compared with the pooled profile, and attention pooling lets 
 that are smoother than the profile permits outweigh the others.
 """
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -124,8 +124,8 @@ class LearnedNoiseEstimator(NoiseEstimator):
         self.projection = nn.Dense(_FEATURE_COUNT)
         self.classifier = _ImageClassifier(self.expert_count, self.corrects_levels)
 
-    def estimate_blocks(self, blocks: jax.Array) -> BlockNoiseEstimates:
-        hidden, observed = self.encoder(blocks), profiles.compute_band_levels(blocks)
+    def estimate_blocks(self, blocks: jax.Array, dtype: Any = jnp.float32) -> BlockNoiseEstimates:
+        hidden, observed = self.encoder(blocks, dtype), profiles.compute_band_levels(blocks)
         outputs = jnp.concatenate([self.head(hidden), observed, self.projection(hidden)], -1)
         estimates = block_estimator.build_block_estimates(blocks, outputs)
         if self.ignores_constant_blocks:

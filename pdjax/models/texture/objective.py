@@ -68,7 +68,7 @@ class TextureObjective(Objective):
         profile, coarse, loss = None, None, jnp.zeros(())
         if net.estimator:
             error_keys, editing_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            examples = estimate_examples(net.estimator, batch, editing_keys)
+            examples = estimate_examples(net.estimator, batch, editing_keys, forward_options.dtype)
             profile = _sample_training_profile(net.estimator, examples, error_keys)
             estimator_loss = compute_estimator_loss(net.estimator, examples, expert_index)
             loss += _ESTIMATOR_LOSS_WEIGHT * estimator_loss
@@ -104,10 +104,10 @@ class ClassifierObjective(Objective):
 
     def compute_loss(self, net: TextureNet, inputs: LossInputs) -> jax.Array:
         assert net.estimator
-        examples = estimate_examples(net.estimator, inputs.batch, inputs.keys)
+        batch, keys, forward_options, expert_index = inputs
+        examples = estimate_examples(net.estimator, batch, keys, forward_options.dtype)
         subset = jax.tree.map(lambda x: x[:, : x.shape[1] // _SUBSET_DIVISOR + 1], examples)
         whole_loss, subset_loss = (
-            compute_estimator_loss(net.estimator, part, inputs.expert_index)
-            for part in (examples, subset)
+            compute_estimator_loss(net.estimator, part, expert_index) for part in (examples, subset)
         )
         return whole_loss + _SUBSET_LOSS_WEIGHT * subset_loss

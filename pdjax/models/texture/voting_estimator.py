@@ -1,6 +1,6 @@
 """The noise estimator of format 1 model files: a mean of block logits, and fitted constants."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -57,8 +57,8 @@ class VotingNoiseEstimator(NoiseEstimator):
         self.encoder = block_estimator.BlockEncoder(self.pattern_width)
         self.head = nn.Dense(2 * LEVEL_COUNT + 1, kernel_init=nn.initializers.zeros)
 
-    def estimate_blocks(self, blocks: jax.Array) -> BlockNoiseEstimates:
-        return block_estimator.build_block_estimates(blocks, self.head(self.encoder(blocks)))
+    def estimate_blocks(self, blocks: jax.Array, dtype: Any = jnp.float32) -> BlockNoiseEstimates:
+        return block_estimator.build_block_estimates(blocks, self.head(self.encoder(blocks, dtype)))
 
     def classify_images(self, estimates: BlockNoiseEstimates) -> ImageEstimates:
         logit = -_average_noiseless_logits(estimates)
