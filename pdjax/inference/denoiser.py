@@ -18,6 +18,7 @@ from pdjax.inference.profiles import (
     estimate_shared_profile,
     sample_images,
 )
+from pdjax.inference.replication import detect_replication
 from pdjax.inference.tile_functions import Strength
 from pdjax.inference.tiled_pass import ProgressCallback, run_tiled_pass
 from pdjax.inference.transparency import hide_transparent_pixels
@@ -186,6 +187,14 @@ class Denoiser:
         context = run_plan(self.model.plan_image(pixels.shape, **options), image)
         if context.is_identity:
             return False
+        # Only after noise was found: reduced, a clean graphic such as a QR code resembles noise.
+        is_blind = self.estimates_noise_profile and not noise_profile and mosaic_expert is None
+        if is_blind and (replication := detect_replication(colors)):
+            reduced = replication.reduce_image(colors)
+            is_hidden = None if is_hidden is None else replication.reduce_image(is_hidden)
+            if self.denoise_in_place(reduced, space, on_progress=on_progress, is_hidden=is_hidden):
+                colors[...] = replication.enlarge_image(reduced)
+                return True
         if value_range and value_range.offset and context.clipping is not None:
             context = context.replace(clipping=np.float32(0))  # Its minimum is no black level.
         strength = Strength(
