@@ -51,6 +51,15 @@ def average_over_experts(values: Sequence[float], weights: Any) -> Any:
     return (weights * np.resize(np.array(values, np.float32), weights.shape[-1])).sum(-1)
 
 
+def replace_experts(weights: Any, replacements: Sequence[int]) -> Any:
+    """Moves each of `weights`, (K,), to its index in `replacements`, if there are K of those."""
+    if weights is None or len(weights) != len(replacements):
+        return weights
+    return np.float32(
+        np.bincount(np.clip(replacements, 0, len(weights) - 1), weights, len(weights))
+    )
+
+
 def blend_experts(
     predict: Callable[[Any], jax.Array], weights: jax.Array | None, template: jax.Array
 ) -> jax.Array:

@@ -2,15 +2,17 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from pdjax.noise.sampling import ScalarSampler, sample_normal_field
 from pdjax.ops.color import to_luma
-from pdjax.ops.filters import gaussian_blur_axes
+from pdjax.ops.filters import gaussian_blur, gaussian_blur_axes
 
 _MONOCHROME_PROBABILITY = 0.55
 _GRAIN_SIZE_RANGE = (0.3, 2.0)
 # Scanners and scanning microscopes correlate the noise along their lines.
 _ANISOTROPIC_SIZE_RANGE, _ANISOTROPY_PROBABILITY = (0.15, 3), 0.3
+_COARSE_SIZE_RANGE, _COARSE_GAIN_RANGE, _CLUMPING_PROBABILITY = (1.2, 3), (0.3, 2.5), 0.3
 _GRAIN_SIGMA_RANGE = (3 / 255, 26 / 255)
 _BANDING_RANGE, _BANDING_PROBABILITY = (0, 0.6), 0.1
 _MIDTONE_RESPONSE_PROBABILITY = 0.6
@@ -25,6 +27,16 @@ def mix_shared_noise(normal: jax.Array, correlation: jax.Array) -> jax.Array:
     return jnp.sqrt(correlation) * normal[..., :1] + jnp.sqrt(1 - correlation) * normal[..., 1:]
 
 
+def amplify_coarse_noise(
+    sampler: ScalarSampler, noise: jax.Array, probability: ArrayLike
+) -> jax.Array:
+    """Gives the correlation a long tail at random, as clumped grain or chroma smoothing does."""
+    size, gain = map(sampler.sample_log_uniform, (_COARSE_SIZE_RANGE, _COARSE_GAIN_RANGE))
+    return sampler.compute_or_default(
+        probability, lambda: noise + gain * gaussian_blur(noise, size, 7), noise
+    )
+
+
 def add_film_grain(key: jax.Array, sampler: ScalarSampler, clean: jax.Array) -> jax.Array:
     """Adds Gaussian noise that is correlated between pixels and between channels."""
     normal = sample_normal_field(key, (*clean.shape[:2], 4))
@@ -36,6 +48,7 @@ def add_film_grain(key: jax.Array, sampler: ScalarSampler, clean: jax.Array) -> 
         sampler.sample_log_uniform(_GRAIN_SIZE_RANGE),
     )
     noise = gaussian_blur_axes(noise, tuple(sizes), 6)
+    noise = amplify_coarse_noise(sampler, noise, _CLUMPING_PROBABILITY)
     banding = jnp.where(sampler.sample_bernoulli(0.5), normal[:, :1, :1], normal[:1, :, :1])
     noise += banding * noise.std() * sampler.sample_or_zero(_BANDING_RANGE, _BANDING_PROBABILITY)
     luma = to_luma(clean).clip(0, 1)

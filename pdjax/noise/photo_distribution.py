@@ -217,7 +217,8 @@ class PhotoNoise(NoiseMixture):
     ) -> ImagePair:
         # The noise of one channel, or the weaker noise of the three mixed.
         noise, gray = noisy - clean, to_luma(clean)
-        noise = jnp.where(sampler.sample_bernoulli(0.5), noise[..., 1:2], to_luma(noise))
+        channel = noise[..., sampler.sample_uniform((0, 3)).astype(int), None]
+        noise = jnp.where(sampler.sample_bernoulli(0.6), channel, to_luma(noise))
         pair = (gray + noise).clip(0, 1), gray
         is_toned = sampler.sample_bernoulli(self.toning_probability) & (channels == 3)
         return select_tree(is_toned, film.apply_toning(sampler, *pair), pair)

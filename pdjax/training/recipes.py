@@ -44,11 +44,12 @@ _PHOTO_CALIBRATION = TextureCalibration(
     margin_slope=12,
     max_margin=5.5,
     margin_factor_by_expert=(1, 0.35, 0.2),
-    level_gain_by_expert=(1.08, 1, 1),
+    level_gain_by_expert=(1.12, 1, 1),
     expert_ramp=(0.42, 0.58),
     clipping_by_expert=(1, 1, 0),
     min_color_correlation_by_expert=(0, 0.35, 0.35),
     max_8_bit_count=24,
+    high_range_experts=(0, 2, 2),
     protects_peaks=True,
 )
 _PHOTO_NOISE = PhotoNoise(
@@ -95,7 +96,7 @@ _PHOTO_LARGE = replace(
 # no evidence for either class. Weak noise is frequent, since only it can be confused with texture.
 _PHOTO_CLASSIFIER = replace(
     _PHOTO,
-    objective=ClassifierObjective(),
+    objective=ClassifierObjective(trains_encoder=True),
     noise=replace(
         _PHOTO_NOISE,
         awgn_probability=0.28,
@@ -105,8 +106,8 @@ _PHOTO_CLASSIFIER = replace(
         editing_probability=0.35,
     ),
     steps=4000,
-    patch=256,
-    optimizer=Optimizer(learning_rate=1e-3, warmup=20, decay_fraction=0.9),
+    patch=192,
+    optimizer=Optimizer(learning_rate=7e-4, warmup=60, decay_fraction=0.9),
 )
 # Raw data always has noise, and its means are restored in linear units, outside the model.
 _SENSOR = replace(

@@ -59,7 +59,7 @@ def test_fluorescence_images_keep_their_mean(shared):
 
 
 @pytest.mark.parametrize(
-    "index", [pytest.param(i, marks=[UNDERTRAINED] * (i in (1, 3))) for i in range(6)]
+    "index", [pytest.param(i, marks=[UNDERTRAINED] * (i == 1)) for i in range(6)]
 )
 def test_fluorescence_image_beats_the_best_blur(shared, index):
     noisy, clean = (x[..., 0] for x in find_pairs(shared / "data/pairs/fmd6")[index].read())
@@ -67,8 +67,9 @@ def test_fluorescence_image_beats_the_best_blur(shared, index):
     assert compute_gain(pdjax.denoise(noisy), noisy, clean) > blur_gain
 
 
-def test_real_stars_keep_their_flux_in_each_band(shared):
-    noisy = tifffile.imread(shared / "cases/files/sdss_stars.tif")
+@pytest.mark.parametrize("region", [np.s_[:], np.s_[:160, :160], np.s_[160:, 160:]], ids=str)
+def test_real_stars_keep_their_flux_in_each_band(shared, region):
+    noisy = tifffile.imread(shared / "cases/files/sdss_stars.tif")[region]
     gray = noisy.mean(-1) - np.median(noisy.mean(-1))
     is_star = (gray == scipy.ndimage.maximum_filter(gray, 9)) & (gray > 148 * np.median(abs(gray)))
     before, after = (

@@ -118,16 +118,19 @@ def test_experts_get_their_components_fraction_of_steps():
     assert not jax.vmap(lambda step: select_expert_index(recipe, step, True))(steps).any()
 
 
+@pytest.mark.parametrize("trains_encoder", [False, True])
 @pytest.mark.slow
-def test_classifier_stage_updates_only_the_classifier():
+def test_classifier_stage_updates_only_the_estimator(trains_encoder):
     small = "{kind: unet, widths: [4], blocks: [0]}"
     settings = [f"net.backbone={small}", "net.coarse_backbone=null", "noise={kind: awgn}"]
     settings += ["optimizer.algorithm=adam", "patch=64", "batch=1"]
+    settings += [f"objective.trains_encoder={trains_encoder}"]
     states = run_steps(pdjax.get_recipe("photo-classifier", settings), 1)[:2]
     before, after = (flatten_arrays(state.variables) for state in states)
     changed = [name for name in before if (before[name] != after[name]).any()]
     assert changed
-    assert all("classifier" in name for name in changed)
+    assert all("estimator" in name for name in changed)
+    assert all("classifier" in name for name in changed) != trains_encoder
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ class ImageEstimates(NamedTuple):
         noise_logit: (N,).
         variation: as in `NoiseProfile`, (N,).
         expert_logits: (N, K).
-        log_level_offsets: added to the pooled log levels; they broadcast to (N, 1, LEVEL_COUNT).
+        log_level_offsets: added to the pooled log levels; they broadcast to (N, 8, LEVEL_COUNT).
     """
 
     noise_logit: jax.Array
@@ -136,13 +136,17 @@ def build_block_estimates(blocks: jax.Array, outputs: jax.Array) -> BlockNoiseEs
     )
 
 
+def compute_bin_weights(brightness: jax.Array) -> jax.Array:
+    """Returns the weight of a block of this `brightness` in each bin, (..., 8)."""
+    return jnp.exp(-(profiles.compute_bin_offsets(brightness) ** 2)) + _MIN_BRIGHTNESS_WEIGHT
+
+
 def pool_block_estimates(estimates: BlockNoiseEstimates) -> jax.Array:
     """Averages the log levels by precision for each brightness, giving (..., 8, LEVEL_COUNT)."""
     # Clipped highlights and black borders are constant, and say nothing about the other blocks.
     weight = estimates.weight * (estimates.activity**2 + MIN_ACTIVITY_WEIGHT)
     precision = weight[..., None] / jnp.maximum(estimates.laplace_scale, _MIN_LAPLACE_SCALE) ** 2
-    offsets = profiles.compute_bin_offsets(estimates.brightness)
-    weights = (jnp.exp(-(offsets**2)) + _MIN_BRIGHTNESS_WEIGHT)[..., None] * precision[..., None, :]
+    weights = compute_bin_weights(estimates.brightness)[..., None] * precision[..., None, :]
     return (weights * estimates.log_levels[..., None, :]).sum(-3) / weights.sum(-3)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, ClassVar
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from pdjax.models.configs import Calibration, Halo
 from pdjax.noise.sampling import Interval, Probability
@@ -47,6 +47,8 @@ class TextureCalibration(Calibration):
         min_color_correlation_by_expert: below this `ChannelCorrelation`, the channels of an image
             of that expert are no colours, and `denoise` treats each as an image of its own.
         max_8_bit_count: 8-bit data below this level is stretched like deeper data.
+        high_range_experts: the expert that replaces each one in data whose peaks are far above its
+            background. Undoing the stretch amplifies any error there.
         protects_peaks: apply `RangeTransform.compute_peak_attenuation` to stretched data.
         reads_mosaics: the weights are for stabilised raw data, which always has noise and needs
             no stretch. Its experts are for Bayer, for other patterns, and for no pattern.
@@ -68,6 +70,7 @@ class TextureCalibration(Calibration):
     clipping_by_expert: tuple[Probability, ...] = ()
     min_color_correlation_by_expert: tuple[Probability, ...] = ()
     max_8_bit_count: Annotated[int, Field(ge=0, le=256)] = 0
+    high_range_experts: tuple[NonNegativeInt, ...] = ()
     protects_peaks: bool = False
     reads_mosaics: bool = False
     voting: VotingCalibration = dataclasses.field(default_factory=VotingCalibration)

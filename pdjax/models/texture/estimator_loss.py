@@ -13,6 +13,7 @@ from pdjax.models.texture.block_estimator import (
     BlockNoiseEstimates,
     ImageEstimates,
     NoiseEstimator,
+    compute_bin_weights,
     pool_block_estimates,
 )
 from pdjax.models.texture.noise_estimator import VARIATION_SCALE, compute_rms_level
@@ -27,7 +28,7 @@ _ROUNDING_LOG_LEVEL = math.log(profiles.LEVEL_FLOOR) - profiles.LOG_TYPICAL_LEVE
 _UNIT_COST_LEVEL, _COST_EXPONENT, _COST_RANGE = 3.2 / 255, 3.5, (0.06, 4)
 _CLASSIFICATION_LOSS_WEIGHT = 3
 _ROUTING_LOSS_WEIGHT = 2
-_OFFSET_LOSS_WEIGHT = 10
+_OFFSET_LOSS_WEIGHT, _HUBER_THRESHOLD = 60, 0.5
 
 
 class EstimatedExamples(NamedTuple):
@@ -69,10 +70,16 @@ def _compute_pooled_loss(
     expected = profiles.interpolate_by_brightness(pooled, estimates.brightness)
     excess = jax.lax.stop_gradient(true_log_levels - expected)
     variance = (nn.relu(excess[..., profiles.FINE_BANDS].mean(-1)) ** 2).mean(-1)
-    weights = jax.lax.stop_gradient(estimates.activity)[..., None] + MIN_ACTIVITY_WEIGHT
-    errors = (weights * (excess - image.log_level_offsets)).sum(-2) / weights.sum(-2)
     variation_loss = VARIATION_SCALE * (image.variation - jnp.sqrt(variance)) ** 2
-    return variation_loss + _OFFSET_LOSS_WEIGHT * jnp.abs(errors).mean(-1)
+    offsets = jnp.broadcast_to(image.log_level_offsets, pooled.shape)
+    errors = excess - profiles.interpolate_by_brightness(offsets, estimates.brightness)
+    activity = estimates.activity[..., None] + MIN_ACTIVITY_WEIGHT
+    weights = activity * compute_bin_weights(estimates.brightness)
+    bin_errors = jnp.abs(jnp.einsum("nbk,nbl->nkl", weights, errors)) / weights.sum(1)[..., None]
+    # Huber's loss, since the PSNR falls with the square of a small error.
+    clipped = bin_errors.clip(max=_HUBER_THRESHOLD)
+    losses = (clipped * (bin_errors - clipped / 2)).mean(-1)
+    return variation_loss + _OFFSET_LOSS_WEIGHT * jnp.average(losses, -1, weights.sum(1))
 
 
 def compute_estimator_loss(

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from pydantic import Field
 
 from pdjax.models.base import GUIDE_FACTOR
@@ -62,6 +63,36 @@ def compute_rms_level(estimates: BlockNoiseEstimates, image: ImageEstimates) -> 
     return safe_sqrt(jnp.average(variances, -1, weights))
 
 
+class _BinOffsets(nn.Module):
+    """Corrects each brightness from its own blocks and from the profile at the others.
+
+    Where all blocks of one brightness are textured, only the other brightnesses show the noise.
+    """
+
+    @nn.compact
+    def __call__(
+        self, pooled: jax.Array, bin_weights: jax.Array, weights: jax.Array, values: jax.Array
+    ) -> jax.Array:
+        """Returns offsets for `pooled`, (N, 8, LEVEL_COUNT).
+
+        Args:
+            pooled: the log levels.
+            bin_weights: of each block in each bin, (N, B, 8).
+            weights: of each block in each attention head, (N, B, A).
+            values: (N, B, A, F).
+        """
+        weights = bin_weights[..., None] * (weights / weights.sum(1, keepdims=True))[:, :, None]
+        mass, pooled = weights.sum(1), jax.lax.stop_gradient(pooled)
+        summary = jnp.einsum("nbka,nbaf->nkaf", weights, values) / mass[..., None]
+        excess = pooled - pooled.min(1, keepdims=True)
+        inputs = jax.lax.collapse(summary, 2), jnp.sqrt(mass), pooled / 2, 2 * excess
+        x = nn.Dense(_WIDTH, name="in")(jnp.concatenate(inputs, -1))
+        x += self.param("positions", nn.initializers.normal(0.3), (1, *x.shape[1:]))
+        context = nn.Dense(_WIDTH, name="context")(nn.gelu(x).mean(1, keepdims=True))
+        hidden = nn.gelu(nn.Dense(_WIDTH, name="hidden")(nn.gelu(x + context)))
+        return nn.Dense(LEVEL_COUNT, kernel_init=nn.initializers.zeros, name="head")(hidden)
+
+
 class _ImageClassifier(nn.Module):
     """Pools the blocks of each image by attention."""
 
@@ -95,9 +126,11 @@ class _ImageClassifier(nn.Module):
         if self.expert_count > 1:
             expert_logits = 4 * apply_head(self.expert_count, "router", "router_head")
         variation = nn.softplus(outputs[:, 1]) / VARIATION_SCALE
-        offsets = (
-            apply_head(LEVEL_COUNT, "levels", "levels_head")[:, None] if self.corrects_levels else 0
-        )
+        offsets: ArrayLike = 0
+        if self.corrects_levels:
+            bin_weights = block_estimator.compute_bin_weights(brightness)
+            shared = apply_head(LEVEL_COUNT, "levels", "levels_head")[:, None]
+            offsets = shared + _BinOffsets(name="bins")(pooled, bin_weights, weights, values)
         return ImageEstimates(2 * outputs[:, 0], variation, expert_logits, offsets)
 
 
@@ -107,7 +140,7 @@ class LearnedNoiseEstimator(NoiseEstimator):
     Attributes:
         expert_count: the sets of weights for the backbones, among which it selects for each image.
         ignores_constant_blocks: they are frames or saturated, and no evidence of a clean image.
-        corrects_levels: predict an offset of each band's pooled level. The blocks of a textured
+        corrects_levels: predict an offset of each pooled level. The blocks of a textured
             image all overestimate a weak noise, and their mean keeps that bias.
     """
 

@@ -88,10 +88,15 @@ class TextureObjective(Objective):
 
 @dataclasses.dataclass(frozen=True)
 class ClassifierObjective(Objective):
-    """Trains only the whole-image decisions. It runs no backbone, so patches can be large."""
+    """Trains only the whole-image decisions. It runs no backbone, so patches can be large.
+
+    Attributes:
+        trains_encoder: train the estimator's per-block stage too.
+    """
 
     kind: ClassVar[str] = "classifier-loss"
     network_class: ClassVar[type[Network]] = TextureNet
+    trains_encoder: bool = False
 
     def check_network(self, net: TextureNet) -> None:
         if not isinstance(net.estimator, LearnedNoiseEstimator):
@@ -100,7 +105,7 @@ class ClassifierObjective(Objective):
             )
 
     def is_trainable(self, path: jax.tree_util.KeyPath) -> bool:
-        return jax.tree_util.DictKey("classifier") in path
+        return jax.tree_util.DictKey("estimator" if self.trains_encoder else "classifier") in path
 
     def compute_loss(self, net: TextureNet, inputs: LossInputs) -> jax.Array:
         assert net.estimator

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pdjax.models.experts import blend_experts
+from pdjax.models.experts import blend_experts, replace_experts
 from pdjax.models.texture.block_estimator import BlockNoiseEstimates
 from pdjax.models.texture.local_gain import compute_block_deviations
 from pdjax.models.texture.noise_profile import NoiseProfile
@@ -16,6 +16,7 @@ from pdjax.tiling.range_estimation import RangeStatistic
 from pdjax.tiling.statistics import MapStatistic, Plan
 
 _STRUCTURE_CELL_SIZE = 8
+_HIGH_RANGE = 30  # The largest value of stretched data, in units of its knee.
 NoiseEstimate = tuple[NoiseProfile, Any]
 """A profile, and the result of `compute_block_deviations`."""
 
@@ -73,7 +74,11 @@ def plan_noise_estimate(model: Any) -> Plan[NoiseEstimate]:
     if not model.calibration.reads_mosaics:
         transform = yield RangeStatistic(model.calibration.max_8_bit_count)
     statistic = NoiseStatistic(model, transform)
-    return statistic.unpack((yield statistic))
+    profile, deviations = statistic.unpack((yield statistic))
+    if transform is not None and transform.white - transform.black > _HIGH_RANGE * transform.knee:
+        weights = replace_experts(profile.expert_weights, model.calibration.high_range_experts)
+        profile = profile.replace(expert_weights=weights)
+    return profile, deviations
 
 
 def add_batch_axis(profile: NoiseProfile) -> NoiseProfile:

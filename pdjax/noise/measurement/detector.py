@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from pdjax.noise.film import amplify_coarse_noise
 from pdjax.noise.measurement import specimens
 from pdjax.noise.sampling import ScalarSampler, sample_normal_field, sample_poisson_field
 from pdjax.ops.color import to_luma
@@ -26,6 +27,7 @@ _PEDESTAL_SIGMAS_RANGE = (2.2, 5)
 _OFFSET_RANGE, _OFFSET_PROBABILITY = (0.002, 0.15), 0.7
 
 _CORRELATION_RANGE, _CORRELATION_PROBABILITY = (0.3, 1), 0.3
+_COARSE_NOISE_PROBABILITY = 0.18
 _SPECKLE_SIZE_RANGE, _SPECKLE_CONTRAST_RANGE, _SPECKLE_PROBABILITY = (0.3, 2), (0.07, 0.6), 0.1
 _UNCORRELATED_SIGMA = 0.1
 _KNEE_RANGE, _STRETCH_PROBABILITY = (0.08, 1), 0.25
@@ -124,7 +126,9 @@ def simulate_measurement(
         pulses = _detect_photons(photon_key, pulse_normal, scene / photon_value, pulse_sigma)
         signal, mean = (gaussian_blur_axes(x, sigmas, 2) for x in (photon_value * pulses, scene))
         pedestal = read_sigma.max() * sampler.sample_uniform(_PEDESTAL_SIGMAS_RANGE)
-        return signal + read_sigma * normal + pedestal, mean + pedestal
+        probability = _COARSE_NOISE_PROBABILITY * (read_sigma.max() > 0)
+        noise = amplify_coarse_noise(sampler, signal - mean + read_sigma * normal, probability)
+        return mean + pedestal + noise, mean + pedestal
 
     pair = run_branch(is_speckle, add_speckle, add_shot_and_read_noise)
     offset = sampler.sample_log_uniform(_OFFSET_RANGE)
