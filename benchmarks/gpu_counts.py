@@ -93,7 +93,7 @@ def count_bytes(types: str) -> int:
 def count_moved_bytes(hlo: str, header: str = "ENTRY") -> collections.Counter[str]:
     """Sums the operands and results of each operation in the computation that starts with `header`.
 
-    A conditional counts as its largest branch, and a loop as one iteration.
+    A conditional counts as its largest branch, and a loop as one operation.
     """
     start = hlo.index(f"\n{header} ")
     instructions = _INSTRUCTION.findall(hlo[start : hlo.index("\n}", start)])
@@ -103,8 +103,6 @@ def count_moved_bytes(hlo: str, header: str = "ENTRY") -> collections.Counter[st
         if opcode == "conditional":
             counts = (count_moved_bytes(hlo, branch) for branch in re.findall(_NAME, attributes))
             totals += max(counts, key=collections.Counter.total)
-        elif opcode == "while":
-            totals += count_moved_bytes(hlo, re.findall(r"body=(%[\w.-]+)", attributes)[0])
         elif opcode not in _FREE_OPCODES:
             source = re.search(r'op_name="([^"]*)"', attributes)
             read = sum(sizes.get(operand, 0) for operand in re.findall(_NAME, operands))
@@ -137,7 +135,7 @@ def main(
     devices: Annotated[list[int], typer.Option(help="Each number of H100s.")] = [1, 8],  # noqa: B006
     top: Annotated[int, typer.Option(help="List the operations that move the most bytes.")] = 0,
 ) -> None:
-    """Prints the counts of one device. Operations and bytes include one iteration of each loop."""
+    """Prints the counts of one device. Operations and bytes exclude the bodies of loops."""
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     jax.config.update("jax_platforms", "cpu")
     print("| program | operations | loops | collectives | GB moved | temporary GiB |")
