@@ -27,7 +27,7 @@ _ROUNDING_LOG_LEVEL = math.log(profiles.LEVEL_FLOOR) - profiles.LOG_TYPICAL_LEVE
 # bounds. Leaving noise in a noisy image costs 1.
 _UNIT_COST_LEVEL, _COST_EXPONENT, _COST_RANGE = 3.2 / 255, 3.5, (0.06, 4)
 _CLASSIFICATION_LOSS_WEIGHT = 3
-_ROUTING_LOSS_WEIGHT = 2
+_ROUTING_LOSS_WEIGHT = 4
 _OFFSET_LOSS_WEIGHT, _HUBER_THRESHOLD = 60, 0.5
 
 
@@ -76,7 +76,8 @@ def _compute_pooled_loss(
     activity = estimates.activity[..., None] + MIN_ACTIVITY_WEIGHT
     weights = activity * compute_bin_weights(estimates.brightness)
     bin_errors = jnp.abs(jnp.einsum("nbk,nbl->nkl", weights, errors)) / weights.sum(1)[..., None]
-    # Huber's loss, since the PSNR falls with the square of a small error.
+    # Huber's loss, since the PSNR falls with the square of a small error. It is written out,
+    # because inference imports this module and must not pay for importing optax.
     clipped = bin_errors.clip(max=_HUBER_THRESHOLD)
     losses = (clipped * (bin_errors - clipped / 2)).mean(-1)
     return variation_loss + _OFFSET_LOSS_WEIGHT * jnp.average(losses, -1, weights.sum(1))

@@ -13,6 +13,7 @@ from pdjax.ops.fusion import materialize, run_branch
 _GRAY_PROBABILITY, _COMPOSITE_PROBABILITY = 0.58, 0.27
 _FLUORESCENCE_PROBABILITY, _STAR_PROBABILITY = 0.58, 0.12
 _COLOR_STAR_PROBABILITY = 0.7
+_STAR_SUBJECT, _PHOTOGRAPH_SUBJECT = 0, 2
 
 _PHOTON_VALUE_RANGE = (3e-4, 0.45)
 _LEVEL_PER_PHOTON_PROBABILITY = 0.07
@@ -20,8 +21,9 @@ _BACKGROUND_PHOTON_RANGE, _MAX_BACKGROUND = (0.02, 8), 0.15
 # The relative standard deviation of one photon's pulse in a photomultiplier.
 _PULSE_SIGMA_RANGE, _PULSE_PROBABILITY = (0.2, 1), 0.55
 _READ_PHOTON_RANGE, _READ_PROBABILITY, _MAX_READ_SIGMA = (0.03, 3), 0.75, 0.06
-_DOMINANT_READ_SIGMA_RANGE = (2 / 255, 26 / 255)
-_GRAY_DOMINANT_READ_PROBABILITY, _COLOR_DOMINANT_READ_PROBABILITY = 0.1, 0.4
+_DOMINANT_READ_SIGMA_RANGE = (1.2 / 255, 26 / 255)
+# Read noise seldom dominates in gray fluorescence images and star fields.
+_DIM_DOMINANT_READ_PROBABILITY, _DOMINANT_READ_PROBABILITY = 0.1, 0.4
 _CHANNEL_NOISE_RATIO_RANGE = (0.4, 2.2)
 _PEDESTAL_SIGMAS_RANGE = (2.2, 5)
 _OFFSET_RANGE, _OFFSET_PROBABILITY = (0.002, 0.15), 0.7
@@ -36,9 +38,9 @@ _KNEE_RANGE, _STRETCH_PROBABILITY = (0.08, 1), 0.25
 def _sample_scene(
     key: jax.Array, sampler: ScalarSampler, clean: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the expected signal, whether it is gray, and whether it shows stars."""
-    layout, subject = sampler.sample_uniform(), sampler.sample_uniform()
-    has_stars = subject < _STAR_PROBABILITY
+    """Returns the expected signal, whether it is gray, and the index of its subject."""
+    layout, choice = sampler.sample_uniform(), sampler.sample_uniform()
+    has_stars = choice < _STAR_PROBABILITY
     is_gray = layout < jnp.where(has_stars, 1 - _COLOR_STAR_PROBABILITY, _GRAY_PROBABILITY)
     composite = specimens.compose_unrelated_channels(sampler, clean)
     image = jnp.where(layout > 1 - _COMPOSITE_PROBABILITY, composite, clean)
@@ -48,8 +50,8 @@ def _sample_scene(
         lambda: specimens.simulate_fluorescence(sampler, image),
         lambda: 0.85 * image,
     )
-    index = 1 * ~has_stars + (subject > _STAR_PROBABILITY + _FLUORESCENCE_PROBABILITY)
-    return materialize(jax.lax.switch(index, branches)), is_gray, has_stars
+    index = 1 * ~has_stars + (choice > _STAR_PROBABILITY + _FLUORESCENCE_PROBABILITY)
+    return materialize(jax.lax.switch(index, branches)), is_gray, index
 
 
 def _sample_correlation(sampler: ScalarSampler, is_speckle: jax.Array) -> jax.Array:
@@ -63,14 +65,17 @@ def _sample_correlation(sampler: ScalarSampler, is_speckle: jax.Array) -> jax.Ar
     return jnp.where(is_speckle, speckle_sizes, sigmas)
 
 
-def _sample_noise_levels(sampler: ScalarSampler, is_gray: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _sample_noise_levels(
+    sampler: ScalarSampler, is_gray: jax.Array, subject: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Returns the value of one photon and the read noise's sigma, for each channel."""
     low, high = _PHOTON_VALUE_RANGE
     photon_value = low * (high / low) ** sampler.sample_uniform(shape=(2,)).mean()
     read_sigma = photon_value * sampler.sample_log_uniform(_READ_PHOTON_RANGE)
     read_sigma = read_sigma.clip(max=_MAX_READ_SIGMA) * sampler.sample_bernoulli(_READ_PROBABILITY)
+    is_dim = is_gray & (subject != _PHOTOGRAPH_SUBJECT)
     is_read_dominant = sampler.sample_bernoulli(
-        jnp.where(is_gray, _GRAY_DOMINANT_READ_PROBABILITY, _COLOR_DOMINANT_READ_PROBABILITY)
+        jnp.where(is_dim, _DIM_DOMINANT_READ_PROBABILITY, _DOMINANT_READ_PROBABILITY)
     )
     dominant_sigma = sampler.sample_log_uniform(_DOMINANT_READ_SIGMA_RANGE)
     shot_fraction = sampler.sample_log_uniform((0.01, 5))
@@ -101,8 +106,9 @@ def simulate_measurement(
         clean: a photograph, (H, W, 3), from which the scene is derived.
     """
     scene_key, photon_key, normal_key = jax.random.split(key, 3)
-    scene, is_gray, has_stars = _sample_scene(scene_key, sampler, clean)
-    photon_value, read_sigma = _sample_noise_levels(sampler, is_gray)
+    scene, is_gray, subject = _sample_scene(scene_key, sampler, clean)
+    has_stars = subject == _STAR_SUBJECT
+    photon_value, read_sigma = _sample_noise_levels(sampler, is_gray, subject)
     is_counter = sampler.sample_bernoulli(_LEVEL_PER_PHOTON_PROBABILITY)
     photon_value, read_sigma = (
         jnp.where(is_counter, 1 / 255, photon_value),
