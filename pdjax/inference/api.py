@@ -96,5 +96,6 @@ def estimate_noise_profile(image: ArrayLike, model: ModelSource = "photo") -> No
     """
     images = arrays.validate_host_images(image)
     frames = (images[index] for index in np.ndindex(images.shape[:-3]))
-    blocks = sample_images((arrays.get_color_channels(x), arrays.get_alpha(x)) for x in frames)
+    parts = [(arrays.get_color_channels(x), arrays.get_alpha(x)) for x in frames]
+    blocks = sample_images(parts, len(parts))
     return Denoiser(model).estimate_noise_profile(blocks)

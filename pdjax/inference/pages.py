@@ -69,12 +69,13 @@ def _list_measurements(
     return [*map(Measurement, denoiser.group_channels(first.color_count, sample, space))]
 
 
-def _sample_blocks(first: ImagePage, pages: Iterable[ImagePage], denoiser: Denoiser) -> np.ndarray:
-    """Samples the channels of all measurements of `pages`, which are like `first`."""
+def _sample_blocks(
+    first: ImagePage, pages: Iterable[ImagePage], denoiser: Denoiser, page_count: int = 1
+) -> np.ndarray:
+    """Samples all measurements of at most `page_count` `pages`, which are like `first`."""
     last = _list_declared_measurements(first, denoiser)[-1]
-    return sample_images(
-        (page.pixels[..., : last.channels.stop], last.get_alpha(page)) for page in pages
-    )
+    images = ((page.pixels[..., : last.channels.stop], last.get_alpha(page)) for page in pages)
+    return sample_images(images, page_count)
 
 
 def _get_pixel_type(page: ImagePage) -> Hashable:
@@ -99,7 +100,7 @@ class StackMeasurements:
         count = min(len(indices), _MAX_SAMPLED_PAGES)
         sampled = (self._pages[indices[i * len(indices) // count]] for i in range(count))
         pages = (page for page in sampled if _get_pixel_type(page) == _get_pixel_type(first))
-        return _sample_blocks(first, pages, self._denoiser)
+        return _sample_blocks(first, pages, self._denoiser, count)
 
     def list_measurements(self, page: ImagePage, page_index: int) -> list[Measurement]:
         """Returns the measurements of `page`. Pages have to come in order."""

@@ -27,12 +27,20 @@ def _sample_visible_blocks(colors: np.ndarray, alpha: np.ndarray | None) -> np.n
     blocks = sample_stored_blocks(colors)
     opacity = None if alpha is None else sample_stored_blocks(alpha[..., None])[..., 0]
     with hide_transparent_pixels(blocks, opacity) as is_hidden:
-        return replace_hidden_blocks(blocks, is_hidden)
+        return blocks if is_hidden is None else replace_hidden_blocks(blocks, is_hidden)
 
 
-def sample_images(images: Iterable[ColorsAndAlpha]) -> np.ndarray:
-    """Returns one sample of blocks, (B, H, W, C), from the visible pixels of all `images`."""
-    blocks = np.concatenate([_sample_visible_blocks(*image) for image in images])
+def sample_images(images: Iterable[ColorsAndAlpha], image_count: int = 1) -> np.ndarray:
+    """Returns blocks, (B, H, W, C), from the visible pixels of at most `image_count` `images`."""
+    max_block_count = max(MAX_BLOCK_COUNT // image_count, 1)
+
+    def sample_image(index: int, image: ColorsAndAlpha) -> np.ndarray:
+        blocks = _sample_visible_blocks(*image)
+        step = -(-len(blocks) // max_block_count)
+        # The offset makes successive images contribute different columns of the grid.
+        return blocks[index % step :: step].copy()
+
+    blocks = np.concatenate([sample_image(*item) for item in enumerate(images)])
     return blocks[:: -(-len(blocks) // MAX_BLOCK_COUNT)]
 
 

@@ -29,10 +29,10 @@ def sample_stored_blocks(pixels: np.ndarray) -> np.ndarray:
     return grid[np.ix_(rows, columns)].reshape(-1, *grid.shape[2:])
 
 
-def replace_hidden_blocks(blocks: np.ndarray, is_hidden: np.ndarray | None) -> np.ndarray:
+def replace_hidden_blocks(blocks: np.ndarray, is_hidden: np.ndarray) -> np.ndarray:
     """Copies `blocks`, replacing those with a hidden pixel by the others, if there are any."""
     indices = np.arange(len(blocks))
-    if is_hidden is not None and not (is_excluded := is_hidden.any((1, 2))).all():
+    if not (is_excluded := is_hidden.any((1, 2))).all():
         indices[is_excluded] = np.resize(indices[~is_excluded], is_excluded.sum())
     return blocks[indices]
 
